@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "rankwise/context/context.h"
+
+// The checks that option_table.h names. Each throws for a bad value, rewrites a good one in its
+// usual spelling, and touches nothing else. `label` is how the user named the option.
+namespace rankwise::internal {
+
+inline void AnyValue(std::string_view /*label*/, bool& /*value*/) {}
+void CheckAbsoluteFolderPath(std::string_view label, std::string& path);
+void CheckDeviceId(std::string_view label, int64_t& id);
+void CheckDuration(std::string_view label, Seconds& duration);
+void CheckFilePath(std::string_view label, std::string& path);
+void CheckFolderPath(std::string_view label, std::string& path);
+void CheckJsonObject(std::string_view label, std::string& text);
+void CheckMemorySize(std::string_view label, std::string& text);
+void CheckMode(std::string_view label, Mode& mode);
+void CheckSeed(std::string_view label, int64_t& seed);
+void CheckTarget(std::string_view label, std::string& target);
+
+// The bytes that variable_memory_max_size allows, or nothing if it is unlimited.
+std::optional<int64_t> MemoryCap(const Context& context);
+
+// Throws if the cap exceeds what the target holds.
+void CheckMemoryCapFitsTarget(const Context& context);
+
+}  // namespace rankwise::internal

@@ -1,0 +1,1 @@
+rankwise_sources(KERNELS nccl/reduction_kernels.cu)

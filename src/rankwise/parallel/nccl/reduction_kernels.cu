@@ -1,0 +1,1 @@
+#include "rankwise/runtime/cuda/launch.cuh"

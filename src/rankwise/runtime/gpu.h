@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "rankwise/runtime/storage.h"
+#include "rankwise/runtime/tensor_view.h"
+
+// The process's GPU, as code without CUDA's headers sees it. Implemented in cuda/ or no_cuda.cc.
+namespace rankwise::internal::gpu {
+
+// Makes the process's GPU current on this thread. The first call chooses it for good, and stores
+// the choice as the context's device_id.
+void Bind();
+
+std::shared_ptr<Storage> Allocate(int64_t bytes, Stream stream);
+void Copy(const ConstTensorView& from, const TensorView& to, Stream stream);
+void Zero(const TensorView& view, Stream stream);
+
+// Lets the collectives have a say whenever the host waits for a stream.
+class StreamWatcher {
+ public:
+  virtual ~StreamWatcher() = default;
+  // Called while the stream is busy. Throws if it will never be idle.
+  virtual void ThrowIfFailed() = 0;
+  // Called once it is idle. Throws if what it computed cannot be trusted.
+  virtual void VerifyFinishedCalls() = 0;
+};
+void SetStreamWatcher(std::shared_ptr<StreamWatcher> watcher);
+
+}  // namespace rankwise::internal::gpu

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "rankwise/runtime/stream.h"
+
+namespace rankwise::internal {
+
+// One allocation, which tensors share.
+class Storage : public std::enable_shared_from_this<Storage> {
+ public:
+  Storage() = default;
+  Storage(const Storage&) = delete;
+  Storage& operator=(const Storage&) = delete;
+  virtual ~Storage() = default;
+
+  virtual void* data() const = 0;
+};
+
+std::shared_ptr<Storage> AllocateOnHost(int64_t bytes);
+
+}  // namespace rankwise::internal

@@ -1,0 +1,7 @@
+find_package(GTest REQUIRED)
+find_package(rapidcheck REQUIRED)
+
+include(support/TestPrograms.cmake)
+
+add_subdirectory(context)
+add_subdirectory(runtime)

@@ -1,0 +1,45 @@
+# How test programs are built and registered.
+
+# Builds the program `name`, and `name`_simulated from the same objects where there is a simulated
+# GPU. CUDA_SOURCES may call the CUDA runtime; NO_CUDA_SOURCES replace them in a CPU-only build.
+function(rankwise_test_program name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;CUDA_SOURCES;NO_CUDA_SOURCES;LIBRARIES")
+  add_library(${name}_objects OBJECT ${arg_SOURCES})
+  target_include_directories(${name}_objects PRIVATE ${PROJECT_SOURCE_DIR})
+  target_link_libraries(${name}_objects PUBLIC rankwise_internal GTest::gmock rapidcheck
+                                               ${arg_LIBRARIES})
+  # Tests compile faster unoptimised, and time nothing.
+  target_compile_options(${name}_objects PRIVATE -O1)
+  add_executable(${name})
+  target_link_libraries(${name} PRIVATE ${name}_objects rankwise)
+  if(RANKWISE_HAS_CUDA)
+    target_sources(${name}_objects PRIVATE ${arg_CUDA_SOURCES})
+    target_link_libraries(${name}_objects PRIVATE rankwise_cuda_headers)
+    target_link_libraries(${name} PRIVATE rankwise_cuda_libraries)
+  else()
+    target_sources(${name}_objects PRIVATE ${arg_NO_CUDA_SOURCES})
+  endif()
+  if(TARGET rankwise_simulated)
+    add_executable(${name}_simulated)
+    target_link_libraries(${name}_simulated PRIVATE ${name}_objects rankwise_simulated)
+  endif()
+endfunction()
+
+# Registers COMMAND as a test, under mpirun if RANKS is given. LABELS is `cpu` by default;
+# `simulated-gpu` marks tests on the simulated GPU.
+function(rankwise_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "RANKS" "COMMAND;ENVIRONMENT;LABELS")
+  if(NOT arg_LABELS)
+    set(arg_LABELS cpu)
+  endif()
+  list(POP_FRONT arg_COMMAND program)
+  if(TARGET ${program})
+    set(program $<TARGET_FILE:${program}>)
+  endif()
+  if(arg_RANKS)
+    set(launcher ${PROJECT_SOURCE_DIR}/scripts/mpirun-local -n ${arg_RANKS})
+  endif()
+  add_test(NAME ${name} COMMAND ${launcher} ${program} ${arg_COMMAND})
+  set_tests_properties(${name} PROPERTIES
+                       ENVIRONMENT "${arg_ENVIRONMENT}" LABELS "${arg_LABELS}" TIMEOUT 300)
+endfunction()
