@@ -3,5 +3,8 @@ find_package(rapidcheck REQUIRED)
 
 include(support/TestPrograms.cmake)
 
+if(RANKWISE_HAS_CUDA)
+  add_subdirectory(simulated_gpu) # First: the other folders link it.
+endif()
 add_subdirectory(context)
 add_subdirectory(runtime)

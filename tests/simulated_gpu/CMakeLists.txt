@@ -1,0 +1,47 @@
+# rankwise_simulated: the library's own objects, linked against stand-ins for CUDA and NCCL.
+
+# Adds .cu files to `target`, compiled as C++ for the simulated GPU. Each goes through a generated
+# file, so that another target of the same folder can still give it to nvcc.
+function(rankwise_simulated_kernels target)
+  foreach(kernel IN LISTS ARGN)
+    cmake_path(ABSOLUTE_PATH kernel NORMALIZE)
+    cmake_path(RELATIVE_PATH kernel BASE_DIRECTORY ${PROJECT_SOURCE_DIR} OUTPUT_VARIABLE name)
+    set(wrapper ${CMAKE_CURRENT_BINARY_DIR}/simulated/${name}.cc)
+    set(prelude ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/kernel_prelude.h)
+    file(CONFIGURE OUTPUT ${wrapper} CONTENT "#include \"@prelude@\"\n#include \"@kernel@\"\n")
+    set_property(SOURCE ${wrapper} PROPERTY COMPILE_OPTIONS
+                 -O1 -fsanitize=alignment -fsanitize-undefined-trap-on-error -fno-strict-aliasing
+                 -Wno-unknown-pragmas)
+    target_sources(${target} PRIVATE ${wrapper})
+  endforeach()
+endfunction()
+
+add_library(simulated_gpu OBJECT
+            devices.cc engine.cc graphs.cc kernels.cc memory.cc memory_calls.cc nccl_collectives.cc
+            nccl_communicators.cc nccl_fabric.cc nccl_group.cc nccl_kernel.cc nccl_reduce.cc
+            settings.cc streams.cc)
+target_include_directories(simulated_gpu PUBLIC ${PROJECT_SOURCE_DIR})
+target_link_libraries(simulated_gpu PUBLIC rankwise_cuda_headers fmt::fmt Threads::Threads
+                                           ${CMAKE_DL_LIBS})
+target_compile_options(simulated_gpu PRIVATE -O1)
+
+add_library(rankwise_simulated SHARED)
+target_include_directories(rankwise_simulated PUBLIC ${PROJECT_SOURCE_DIR})
+target_link_libraries(rankwise_simulated PUBLIC rankwise_internal rankwise_cuda_headers
+                                         PRIVATE rankwise_common rankwise_cuda simulated_gpu)
+target_link_options(rankwise_simulated PRIVATE LINKER:-Bsymbolic-functions LINKER:--no-undefined)
+get_target_property(kernels rankwise_kernels SOURCES)
+rankwise_simulated_kernels(rankwise_simulated ${kernels})
+
+add_executable(cuda_rules_test)
+rankwise_simulated_kernels(cuda_rules_test cuda_rules_test.cu)
+target_link_libraries(cuda_rules_test PRIVATE rankwise_simulated GTest::gmock_main)
+rankwise_test(simulator.cuda COMMAND cuda_rules_test LABELS simulated-gpu)
+
+add_executable(nccl_rules_test nccl_rules_test.cc)
+target_compile_options(nccl_rules_test PRIVATE -O0)
+target_link_libraries(nccl_rules_test PRIVATE rankwise_simulated GTest::gmock)
+rankwise_test(simulator.nccl RANKS 3 LABELS simulated-gpu
+              COMMAND nccl_rules_test --gtest_filter=Nccl.*)
+rankwise_test(simulator.one_gpu RANKS 2 LABELS simulated-gpu
+              COMMAND nccl_rules_test --gtest_filter=OneGpu.*)

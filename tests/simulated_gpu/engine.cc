@@ -1,0 +1,211 @@
+#include "tests/simulated_gpu/engine.h"
+
+#include <linux/futex.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <condition_variable>
+#include <map>
+#include <random>
+#include <set>
+#include <thread>
+
+#include "tests/simulated_gpu/settings.h"
+
+namespace simulated_gpu {
+namespace {
+
+using std::chrono::microseconds;
+
+thread_local bool in_callback = false;
+
+class Engine {
+ public:
+  Engine() { std::thread(&Engine::Loop, this).detach(); }
+
+  OpPtr Submit(int device, Work work, const std::vector<OpPtr>& inputs) {
+    auto op = std::make_shared<Op>();
+    op->work = std::move(work);
+    op->device = device;
+    op->number = ++submitted_;
+    unfinished_[device].insert(op->number);
+    for (const OpPtr& input : inputs) RunAfter(op, input);
+    if (op->work.on_submit) op->work.on_submit(op);
+    if (op->unfinished_inputs == 0 && !Schedule(op)) Finish(op);
+    return op;
+  }
+
+  void AwaitDevice(int device) {
+    const std::set<uint64_t>& unfinished = unfinished_[device];
+    Await([&, last = submitted_] { return unfinished.empty() || *unfinished.begin() > last; });
+  }
+
+  void Wake() {
+    if (Bell* bell = std::exchange(asleep_on_, nullptr)) Ring(*bell);
+  }
+
+ private:
+  // Returns false for an op that has nothing to run.
+  bool Schedule(const OpPtr& op) {
+    if (!op->work.run && !op->work.callback && !op->work.step) return false;
+    op->time = Clock::now() + RandomDelay();
+    ready_.push_back(op);
+    Wake();
+    return true;
+  }
+
+  void Finish(OpPtr first) {
+    for (std::vector<OpPtr> finished = {std::move(first)}; !finished.empty();) {
+      const OpPtr op = std::move(finished.back());
+      finished.pop_back();
+      op->done = true;
+      op->time = Clock::now();
+      op->work = {};
+      unfinished_[op->device].erase(op->number);
+      for (const OpPtr& next : std::exchange(op->dependents, {})) {
+        if (--next->unfinished_inputs == 0 && !Schedule(next)) finished.push_back(next);
+      }
+    }
+    The<std::condition_variable_any>().notify_all();
+  }
+
+  // Takes any op that may start now. Otherwise brings `wake` forward to when one may.
+  OpPtr TakeReady(Clock::time_point& wake) {
+    const Clock::time_point now = Clock::now();
+    std::vector<size_t> due;
+    for (size_t i = 0; i < ready_.size(); ++i) {
+      if (ready_[i]->work.step && communicating_.contains(ready_[i]->device)) continue;
+      if (ready_[i]->time <= now) due.push_back(i);
+      wake = std::min(wake, ready_[i]->time);
+    }
+    if (due.empty()) return nullptr;
+    OpPtr op = std::exchange(ready_[due[Random() % due.size()]], ready_.back());
+    ready_.pop_back();
+    return op;
+  }
+
+  void Start(const OpPtr& op) {
+    if (op->work.step) {
+      communicating_[op->device] = op;
+    } else if (op->work.callback) {
+      StartCallback(op->work.callback, [this, op] { Finish(op); });
+    } else {
+      op->work.run();
+      Finish(op);
+    }
+  }
+
+  [[noreturn]] void Loop() {
+    TheLock().lock();
+    while (true) {
+      Bell* bell = &idle_bell_;
+      uint32_t rung = *bell;
+      for (auto entry = communicating_.begin(); entry != communicating_.end();) {
+        const OpPtr op = entry->second;
+        const uint32_t before = *op->work.bell;
+        if (op->work.step()) {
+          entry = communicating_.erase(entry);
+          Finish(op);
+        } else {
+          bell = op->work.bell;
+          rung = before;
+          ++entry;
+        }
+      }
+      // Only one bell can be heard, so the kernels of further GPUs are polled.
+      Clock::time_point wake =
+          Clock::now() + microseconds(communicating_.size() > 1 ? 100 : 500000);
+      if (const OpPtr op = TakeReady(wake)) {
+        Start(op);
+      } else {
+        Sleep(*bell, rung, wake);
+      }
+    }
+  }
+
+  void Sleep(Bell& bell, uint32_t rung, Clock::time_point wake) {
+    const timespec timeout{.tv_sec = 0,
+                           .tv_nsec = std::max<int64_t>((wake - Clock::now()).count(), 0)};
+    asleep_on_ = &bell;
+    {
+      const Unlocked unlocked;
+      syscall(SYS_futex, &bell, FUTEX_WAIT, rung, &timeout);
+    }
+    asleep_on_ = nullptr;
+  }
+
+  uint64_t submitted_ = 0;
+  std::map<int, std::set<uint64_t>> unfinished_;
+  std::vector<OpPtr> ready_;
+  std::map<int, OpPtr> communicating_;  // Each GPU's running NCCL kernel.
+  Bell idle_bell_ = 0;
+  Bell* asleep_on_ = nullptr;
+};
+
+}  // namespace
+
+void Abort(std::string_view message) {
+  fmt::print(stderr, "simulated GPU: {}\n", message);
+  std::abort();
+}
+
+void Await(const std::function<bool()>& condition) {
+  The<std::condition_variable_any>().wait(TheLock(), condition);
+}
+
+void Poll(const std::function<bool()>& condition) {
+  for (int64_t pause = 50; !condition(); pause = std::min<int64_t>(pause * 5 / 4, 2000)) {
+    const Unlocked unlocked;
+    std::this_thread::sleep_for(microseconds(pause));
+  }
+}
+
+uint64_t Random() {
+  static std::mt19937_64 generator(TheSettings().seed);
+  return generator();
+}
+
+microseconds RandomDelay() {
+  // Frequent at first, so that a short test meets them; then rare, so that a long one stays quick.
+  static int64_t drawn = 0;
+  const bool delayed = Random() % (++drawn <= 512 ? 2 : 16) == 0;
+  return microseconds(delayed ? Random() % (TheSettings().max_delay_us + 1) : 0);
+}
+
+void Ring(Bell& bell) {
+  ++bell;
+  syscall(SYS_futex, &bell, FUTEX_WAKE, 1);
+}
+
+void WakeEngine() { The<Engine>().Wake(); }
+
+OpPtr Submit(int device, Work work, const std::vector<OpPtr>& inputs) {
+  return The<Engine>().Submit(device, std::move(work), inputs);
+}
+
+void RunAfter(const OpPtr& op, const OpPtr& input) {
+  if (Done(input)) return;
+  input->dependents.push_back(op);
+  ++op->unfinished_inputs;
+}
+
+void AwaitDevice(int device) { The<Engine>().AwaitDevice(device); }
+
+void StartCallback(std::function<void()> callback, std::function<void()> after) {
+  std::thread([callback = std::move(callback), after = std::move(after)] {
+    in_callback = true;
+    callback();
+    const std::lock_guard lock(TheLock());
+    if (after) after();
+  }).detach();
+}
+
+bool InCallback() { return in_callback; }
+
+Usage CurrentUsage() {
+  const std::lock_guard lock(TheLock());
+  return The<Usage>();
+}
+
+}  // namespace simulated_gpu
