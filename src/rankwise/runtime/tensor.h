@@ -11,8 +11,8 @@ namespace rankwise {
 
 struct TensorOptions {
   std::optional<Location> location = std::nullopt;  // By default the context's target.
-  Stream stream =
-      {};  // GPU memory is allocated and freed in its order. It must outlive the tensor.
+  // GPU memory is allocated and freed in this stream's order. It must outlive the tensor.
+  Stream stream = {};
 };
 
 // A view that owns its memory. Copies, slices and reshapes share it, and the last one frees it.

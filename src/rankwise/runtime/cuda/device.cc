@@ -73,12 +73,20 @@ uint64_t CaptureId(Stream stream) {
 }
 
 void RequireOnDevice(const ConstTensorView& view) {
-  if (view.storage() != nullptr || view.size() == 0) return;
+  if (view.location() == Location::kCpu || view.storage() != nullptr || view.size() == 0) return;
   cudaPointerAttributes attributes{};
   Check(cudaPointerGetAttributes(&attributes, view.data()), "cudaPointerGetAttributes");
   if (attributes.type == cudaMemoryTypeDevice && attributes.device != bound_device) {
     Throw<ValueError>("the view at {} is on GPU {}, but this process uses GPU {}", view.data(),
                       attributes.device, bound_device.load());
+  }
+  if (attributes.type != cudaMemoryTypeUnregistered) return;
+  int reaches_host = 0;
+  Check(cudaDeviceGetAttribute(&reaches_host, cudaDevAttrPageableMemoryAccess, bound_device),
+        "cudaDeviceGetAttribute");
+  if (reaches_host == 0) {
+    Throw<ValueError>("the view at {} is said to be on the GPU, but is host memory or freed",
+                      view.data());
   }
 }
 

@@ -1,6 +1,6 @@
 #include "rankwise/runtime/cuda/device_storage.h"
 
-#include <algorithm>
+#include <atomic>
 #include <list>
 #include <mutex>
 
@@ -46,88 +46,133 @@ Pool& ThePool() {
   return pool;
 }
 
-class DeviceStorage : public Storage {
- public:
-  DeviceStorage(int64_t bytes, Stream home)
-      : charge_(Location::kGpu, bytes), home_(home), home_capture_(CaptureId(home)) {
-    if (bytes == 0) return;
-    const cudaError_t error =
-        cudaMallocFromPoolAsync(&data_, bytes, ThePool().handle, home.handle());
-    if (error != cudaSuccess) ThrowCudaError(error, fmt::format("allocating {} bytes", bytes));
-  }
+// No dependency may cross a capture's edge. There, launching the graph gives the order.
+void Order(Stream first, Stream second) {
+  if (CaptureId(first) != CaptureId(second)) return;
+  Event event;
+  event.Record(first);
+  event.Precede(second);
+}
 
-  ~DeviceStorage() override {
-    if (data_ == nullptr) return;
-    try {
-      Bind();
-      Free();
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): CUDA has failed or is unloading.
+// The latest use on a stream other than home, which may no longer exist.
+struct Visit {
+  Visit(Stream visitor, uint64_t visitors_capture) : stream(visitor), capture(visitors_capture) {}
+  Stream stream;
+  uint64_t capture;
+  Event finished;
+};
+
+// An allocation, and the work that its free must follow.
+struct Block {
+  void* data = nullptr;
+  Stream home;
+  uint64_t home_capture = 0;
+  std::list<Visit> visits = {};
+
+  Visit* Find(Stream stream, uint64_t capture) {
+    for (Visit& visit : visits) {
+      if (visit.stream == stream && visit.capture == capture) return &visit;
     }
+    return nullptr;
   }
 
-  void* data() const override { return data_; }
-
-  void BeginUse(Stream stream) {
-    if (stream == home_) return;
-    const std::lock_guard lock(mutex_);
-    if (Find(stream) == visits_.end()) Order(home_, stream);
-  }
-
-  void EndUse(Stream stream) {
-    if (stream == home_) return;
-    const std::lock_guard lock(mutex_);
-    const auto known = Find(stream);
-    Visit& visit = known == visits_.end() ? visits_.emplace_back(stream) : *known;
-    visit.capture = CaptureId(stream);
-    visit.finished.Record(stream);
-  }
-
-  void AwaitAllUses(Stream stream) {
-    const std::lock_guard lock(mutex_);
-    if (stream != home_) Order(home_, stream);
+  void AwaitAllUses(Stream stream) const {
+    if (stream != home) Order(home, stream);
     const uint64_t capture = CaptureId(stream);
-    for (const Visit& visit : visits_) {
+    for (const Visit& visit : visits) {
       if (visit.capture == capture) visit.finished.Precede(stream);
     }
   }
 
- private:
-  // The latest use on another stream, which may no longer exist.
-  struct Visit {
-    explicit Visit(Stream visitor) : stream(visitor) {}
-    Stream stream;
-    uint64_t capture = 0;
-    Event finished;
-  };
-
-  std::list<Visit>::iterator Find(Stream stream) {
-    return std::ranges::find(visits_, stream, &Visit::stream);
-  }
-
-  // No dependency may cross a capture's edge. There, launching the graph gives the order.
-  static void Order(Stream first, Stream second) {
-    if (CaptureId(first) != CaptureId(second)) return;
-    Event event;
-    event.Record(first);
-    event.Precede(second);
-  }
-
-  void Free() {
+  // Returns false while a capture is in the way: one can free only what it allocated, and one on a
+  // blocking stream puts the default stream out of use.
+  bool TryFree() const {
+    cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+    if (cudaStreamIsCapturing(home.handle(), &status) == cudaErrorStreamCaptureImplicit) {
+      cudaGetLastError();
+      return false;
+    }
+    const bool captured = status != cudaStreamCaptureStatusNone;
+    if (captured && CaptureId(home) != home_capture) return false;
     const RelaxedCapture relaxed;
-    const uint64_t capture = CaptureId(home_);
-    // A capture can free only what it allocated.
-    const bool at_home = capture == 0 ? visits_.empty() : capture == home_capture_;
-    const Stream stream = at_home ? home_ : Stream(ThePool().free_stream);
-    if (!visits_.empty()) AwaitAllUses(stream);
-    Check(cudaFreeAsync(data_, stream.handle()), "cudaFreeAsync");
+    const Stream stream = captured || visits.empty() ? home : Stream(ThePool().free_stream);
+    if (!visits.empty()) AwaitAllUses(stream);
+    Check(cudaFreeAsync(data, stream.handle()), "cudaFreeAsync");
+    return true;
+  }
+};
+
+// Blocks whose tensors went during a capture.
+struct Postponed {
+  std::mutex mutex;
+  std::list<Block> blocks;
+  std::atomic<bool> any = false;
+};
+
+Postponed& ThePostponed() {
+  static Postponed& postponed = *new Postponed;
+  return postponed;
+}
+
+void FreeOrPostpone(Block block) {
+  if (block.TryFree()) return;
+  Postponed& postponed = ThePostponed();
+  const std::lock_guard lock(postponed.mutex);
+  postponed.blocks.push_back(std::move(block));
+  postponed.any = true;
+}
+
+class DeviceStorage : public Storage {
+ public:
+  DeviceStorage(int64_t bytes, Stream home)
+      : charge_(Location::kGpu, bytes), block_{.home = home, .home_capture = CaptureId(home)} {
+    if (bytes == 0) return;
+    const cudaError_t error =
+        cudaMallocFromPoolAsync(&block_.data, bytes, ThePool().handle, home.handle());
+    if (error != cudaSuccess) ThrowCudaError(error, fmt::format("allocating {} bytes", bytes));
   }
 
+  ~DeviceStorage() override {
+    if (block_.data == nullptr) return;
+    try {
+      Bind();
+      FreePostponed(block_.home);
+      FreeOrPostpone(std::move(block_));
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): CUDA has failed or is unloading.
+    }
+  }
+
+  void* data() const override { return block_.data; }
+
+  void BeginUse(Stream stream) {
+    if (stream == block_.home) return;
+    const std::lock_guard lock(mutex_);
+    // A known handle may by now name a new stream, or another thread's cudaStreamPerThread.
+    if (const Visit* visit = block_.Find(stream, CaptureId(stream))) {
+      visit->finished.Precede(stream);
+    } else {
+      Order(block_.home, stream);
+    }
+  }
+
+  void EndUse(Stream stream) {
+    if (stream == block_.home) return;
+    const std::lock_guard lock(mutex_);
+    const uint64_t capture = CaptureId(stream);
+    Visit* known = block_.Find(stream, capture);
+    (known != nullptr ? *known : block_.visits.emplace_back(stream, capture))
+        .finished.Record(stream);
+  }
+
+  void AwaitAllUses(Stream stream) {
+    const std::lock_guard lock(mutex_);
+    block_.AwaitAllUses(stream);
+  }
+
+ private:
   MemoryCharge charge_;
-  Stream home_;
-  uint64_t home_capture_;
-  void* data_ = nullptr;
   std::mutex mutex_;
-  std::list<Visit> visits_;
+  Block block_;
 };
 
 DeviceStorage* StorageOf(const ConstTensorView& view) {
@@ -138,7 +183,24 @@ DeviceStorage* StorageOf(const ConstTensorView& view) {
 
 std::shared_ptr<Storage> Allocate(int64_t bytes, Stream stream) {
   Bind();
+  FreePostponed(stream);
   return std::make_shared<DeviceStorage>(bytes, stream);
+}
+
+void FreePostponed(Stream stream) {
+  Postponed& postponed = ThePostponed();
+  if (!postponed.any) return;
+  const std::lock_guard lock(postponed.mutex);
+  for (auto block = postponed.blocks.begin(); block != postponed.blocks.end();) {
+    bool settled = true;
+    try {
+      // Other streams may have been destroyed since.
+      settled = (block->home == stream || block->home == Stream()) && block->TryFree();
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): as in a tensor's destructor.
+    }
+    block = settled ? postponed.blocks.erase(block) : std::next(block);
+  }
+  postponed.any = !postponed.blocks.empty();
 }
 
 void BeginUse(const ConstTensorView& view, Stream stream) {

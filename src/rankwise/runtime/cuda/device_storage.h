@@ -12,6 +12,9 @@ void EndUse(const ConstTensorView& view, Stream stream);
 // Orders `stream` after all work on the tensor that Rankwise knows of.
 void AwaitAllUses(const ConstTensorView& view, Stream stream);
 
+// Frees the memory of `stream`'s tensors that were destroyed during a capture, if that has ended.
+void FreePostponed(Stream stream);
+
 // Binds the GPU and runs `enqueue`, which puts work that touches `views` on `stream`.
 template <class Enqueue, class... Views>
 void Use(Stream stream, const Enqueue& enqueue, const Views&... views) {

@@ -21,6 +21,7 @@ void AwaitIdle(Stream stream) {
   if (CaptureId(stream) != 0) {
     Throw<RuntimeError>("the host cannot wait for a stream while it is being captured");
   }
+  FreePostponed(stream);
   std::unique_lock lock(watcher_mutex);
   const std::shared_ptr<StreamWatcher> watcher = Watcher();
   lock.unlock();
