@@ -192,6 +192,11 @@ void OptionValue::ThrowTooLarge(uint64_t value) {
   internal::Throw<ValueError>("an option's value must be below 2^63, not {}", value);
 }
 
+OptionValue::OptionValue(const char* value) {
+  if (value == nullptr) internal::Throw<ValueError>("an option's value cannot be a null pointer");
+  value_ = std::string(value);
+}
+
 void SetContext(const ContextUpdate& update) {
   NamedOptions options;
   for (const Option& option : kOptions) {
@@ -225,7 +230,12 @@ OptionValue GetContext(std::string_view name) {
 void ResetContext() {
   Store& store = TheStore();
   const std::lock_guard lock(store.mutex);
-  const internal::Draft draft = internal::ReadEnvironment();
+  internal::Draft draft = internal::ReadEnvironment();
+  // Otherwise a reset would throw on every rank whose GPU is not the default one.
+  for (const internal::OptionPin* pin : store.pins) {
+    const Option& option = internal::FindOption(pin->name());
+    draft.Set(option, option.name, option.get(*store.context));
+  }
   store.Commit(draft);
   store.device_id_chosen = draft.Changes("device_id");
   store.generator.reset();

@@ -37,7 +37,8 @@ void SetContextByName(const NamedOptions& options);
 Context GetContext();
 OptionValue GetContext(std::string_view name);
 
-// Forgets what code has set and reads the environment again.
+// Forgets what code has set and reads the environment again. Options that can no longer change,
+// such as the device_id of a GPU in use, stay.
 void ResetContext();
 
 struct OptionInfo {

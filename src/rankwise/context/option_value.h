@@ -41,7 +41,7 @@ class OptionValue {
   OptionValue(std::floating_point auto seconds) : value_(Seconds(seconds)) {}
   template <class Rep, class Period>
   OptionValue(std::chrono::duration<Rep, Period> value) : value_(Seconds(value)) {}
-  OptionValue(const char* value) : value_(std::string(value)) {}
+  OptionValue(const char* value);
   OptionValue(std::string_view value) : value_(std::string(value)) {}
   OptionValue(std::string value) : value_(std::move(value)) {}
   OptionValue(const std::filesystem::path& value) : value_(value.string()) {}
