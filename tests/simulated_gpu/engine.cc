@@ -169,7 +169,7 @@ uint64_t Random() {
 microseconds RandomDelay() {
   // Frequent at first, so that a short test meets them; then rare, so that a long one stays quick.
   static int64_t drawn = 0;
-  const bool delayed = Random() % (++drawn <= 512 ? 2 : 16) == 0;
+  const bool delayed = Random() % (++drawn <= 512 ? 2 : 64) == 0;
   return microseconds(delayed ? Random() % (TheSettings().max_delay_us + 1) : 0);
 }
 

@@ -34,7 +34,8 @@ void ExplainFault(int signal, siginfo_t* info, void* /*context*/) {
               : "a kernel made a misaligned access");
   }
   if (signal == SIGSEGV && info->si_code == SEGV_PKUERR) Abort("host code touched device memory");
-  sigaction(signal, &earlier_actions[signal], nullptr);  // The fault recurs, and goes there.
+  sigaction(signal, &earlier_actions[signal], nullptr);  // A fault recurs, and goes there.
+  if (info->si_code <= 0) raise(signal);
 }
 
 // The protection key of device memory, or -1 on a processor that has none.

@@ -52,8 +52,7 @@ std::shared_ptr<Allocation> FindToFree(const void* address, bool pinned) {
 }
 
 void Disown(Allocation& allocation) {
-  if (!allocation.owned)
-    Die("memory is freed twice, or before the graph that allocates it has run");
+  if (!allocation.owned) Die("memory is freed twice");
   SetOwned(allocation, false);
 }
 
@@ -178,7 +177,10 @@ cudaError_t cudaFreeAsync(void* address, cudaStream_t handle) {
     if (!stream->capture) RefuseUnsafeCallDuringCapture();
     if (address == nullptr) return;
     const std::shared_ptr<Allocation> allocation = FindToFree(address, false);
-    Require(!stream->capture || allocation->kind == Kind::kGraph, cudaErrorInvalidValue);
+    // A capture frees only a graph's memory. Outside of one, that exists once the graph is
+    // launched.
+    const bool of_graph = allocation->kind == Kind::kGraph;
+    Require(stream->capture ? of_graph : !of_graph || allocation->owned, cudaErrorInvalidValue);
     Enqueue(*stream, {.on_submit = [allocation](const OpPtr&) { Disown(*allocation); },
                       .run = [allocation] { Release(allocation); }});
   });

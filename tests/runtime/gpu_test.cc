@@ -1,0 +1,249 @@
+// The runtime on the simulated GPU. Each test needs a process of its own, which CTest gives it.
+
+#include <thread>
+
+#include "rankwise/context/context.h"
+#include "rankwise/context/visible_gpus.h"
+#include "rankwise/runtime/cuda/device.h"
+#include "rankwise/runtime/tensor.h"
+#include "tests/context/expect_error.h"
+#include "tests/context/scoped_environment.h"
+#include "tests/simulated_gpu/gate.h"
+#include "tests/simulated_gpu/simulated_gpu.h"
+
+namespace rankwise {
+namespace {
+
+using simulated_gpu::CurrentUsage;
+using simulated_gpu::Gate;
+using testing::ElementsAre;
+
+Tensor Small(Stream stream = {}) { return Tensor::From({1, 2}, {.stream = stream}); }
+Tensor Zeros(Stream stream) { return Tensor::Zeros({2}, DType::kInt32, {.stream = stream}); }
+
+cudaStream_t NewStream(unsigned flags = cudaStreamNonBlocking) {
+  cudaStream_t stream = nullptr;
+  EXPECT_EQ(cudaStreamCreateWithFlags(&stream, flags), cudaSuccess);
+  return stream;
+}
+
+// Gives work that is wrongly free to run, such as an early free, the time to do so.
+void Linger() { std::this_thread::sleep_for(std::chrono::milliseconds(20)); }
+
+cudaGraphExec_t Capture(cudaStream_t stream, const std::function<void()>& work) {
+  cudaGraph_t graph = nullptr;
+  cudaGraphExec_t executable = nullptr;
+  EXPECT_EQ(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal), cudaSuccess);
+  work();
+  EXPECT_EQ(cudaStreamEndCapture(stream, &graph), cudaSuccess);
+  EXPECT_EQ(cudaGraphInstantiate(&executable, graph, 0), cudaSuccess);
+  EXPECT_EQ(cudaGetLastError(), cudaSuccess);
+  return executable;
+}
+
+void ExpectCpuByDefaultAndNoGpu(const std::string& setting, const char* reason) {
+  const ScopedEnvironment environment({setting});
+  EXPECT_EQ(Small().location(), Location::kCpu);
+  EXPECT_ERROR(RuntimeError, reason, Tensor::From({1}, {.location = Location::kGpu}));
+  SetContext({.device_target = "GPU"});
+  EXPECT_ERROR(RuntimeError, reason, Small());
+}
+
+void ExpectNoSilentFallback(const std::string& setting) {
+  const ScopedEnvironment environment({setting});
+  EXPECT_ERROR(RuntimeError, "driver does not work", Small());
+  SetContext({.device_target = "CPU"});
+  EXPECT_EQ(Small().location(), Location::kCpu);
+}
+
+TEST(Driver, Absent) {
+  ExpectCpuByDefaultAndNoGpu("SIMULATED_GPU_DRIVER=none", "no NVIDIA driver");
+}
+TEST(Driver, Stub) { ExpectCpuByDefaultAndNoGpu("SIMULATED_GPU_DRIVER=stub", "no NVIDIA driver"); }
+TEST(Driver, ShowsNoGpu) {
+  ExpectCpuByDefaultAndNoGpu("CUDA_VISIBLE_DEVICES=", "no GPU is visible");
+}
+TEST(Driver, Broken) { ExpectNoSilentFallback("SIMULATED_GPU_DRIVER=broken"); }
+TEST(Driver, TooOld) { ExpectNoSilentFallback("SIMULATED_GPU_DRIVER=old"); }
+
+TEST(Device, TheSurveyTouchesNone) {
+  const std::string uuid = "GPU-00112233-4455-6677-8899-aabbccddeeff";
+  const ScopedEnvironment environment({"SIMULATED_GPU_UUIDS=a,b," + uuid,
+                                       "CUDA_VISIBLE_DEVICES=GPU-0011,0,9,1",
+                                       "SIMULATED_GPU_EXCLUSIVE=1"});
+  const std::vector<internal::Gpu>& gpus = internal::VisibleGpus().gpus;
+  ASSERT_EQ(gpus.size(), 2);
+  EXPECT_EQ(gpus[0].uuid, uuid);
+  EXPECT_EQ(gpus[0].name, "Simulated GPU");
+  EXPECT_TRUE(gpus[0].exclusive);
+  EXPECT_ERROR(ValueError, "16 GB", SetContext({.variable_memory_max_size = "17GB"}));
+  Synchronize();
+  EXPECT_THAT(CurrentUsage().touched_devices, ElementsAre());
+}
+
+TEST(Device, EveryThreadUsesTheLocalRanksGpu) {
+  const ScopedEnvironment environment(
+      {"OMPI_COMM_WORLD_RANK=7", "OMPI_COMM_WORLD_SIZE=8", "OMPI_COMM_WORLD_LOCAL_RANK=3"});
+  Tensor tensor;
+  std::thread([&] { tensor = Small(); }).join();
+  std::thread([&] { EXPECT_THAT(tensor.ToVector<int>(), ElementsAre(1, 2)); }).join();
+  std::thread([&] { tensor = {}; }).join();
+  std::thread([] { Synchronize(); }).join();
+  std::thread(internal::gpu::BindHelperThread).join();
+  EXPECT_THAT(CurrentUsage().touched_devices, ElementsAre(3));
+  EXPECT_EQ(GetContext().device_id, 3);
+}
+
+TEST(Device, TheUsersChoiceHoldsOnceItIsInUse) {
+  SetContext({.device_id = 8});
+  EXPECT_ERROR(RuntimeError, "sees 8 GPUs", Small());
+  SetContext({.device_id = 5});
+  Small();
+  EXPECT_ERROR(RuntimeError, "must stay 5", SetContext({.device_id = 0}));
+  EXPECT_THAT(CurrentUsage().touched_devices, ElementsAre(5));
+}
+
+TEST(Device, RefusesMemoryThatItCannotReach) {
+  const ScopedEnvironment environment({"SIMULATED_GPU_ALLOW_SEVERAL=1"});
+  void* foreign = nullptr;
+  ASSERT_EQ(cudaSetDevice(1), cudaSuccess);
+  ASSERT_EQ(cudaMalloc(&foreign, 8), cudaSuccess);
+  int host[2] = {};
+  EXPECT_ERROR(ValueError, "on GPU 1",
+               Copy(Small(), {foreign, DType::kInt32, {2}, Location::kGpu}));
+  EXPECT_ERROR(ValueError, "host memory",
+               Copy(Small(), {host, DType::kInt32, {2}, Location::kGpu}));
+}
+
+TEST(GpuTensor, CopiesInEveryDirection) {
+  {
+    const Tensor tensor = Tensor::Zeros({4}, DType::kInt32);
+    EXPECT_EQ(tensor.location(), Location::kGpu);
+    Copy(Small(), tensor.Slice(1, 3));
+    EXPECT_THAT(tensor.ToVector<int>(), ElementsAre(0, 1, 2, 0));
+    EXPECT_THAT(Tensor::Zeros({0}, DType::kInt32).ToVector<int>(), ElementsAre());
+  }
+  EXPECT_EQ(CurrentUsage().bytes, 0);
+}
+
+TEST(GpuTensor, AFailedAllocationLeavesNoTrace) {
+  SetContext({.variable_memory_max_size = "1MB"});
+  simulated_gpu::SetFailures("cudaMallocFromPoolAsync:1:2");
+  EXPECT_ERROR(RuntimeError, "out of memory", Tensor::Empty({1 << 20}, DType::kUInt8));
+  EXPECT_EQ(cudaGetLastError(), cudaSuccess);
+  const Tensor all = Tensor::Empty({1 << 20}, DType::kUInt8);
+  EXPECT_ERROR(RuntimeError, "variable_memory_max_size", Small());
+  EXPECT_EQ(Tensor::From({1}, {.location = Location::kCpu}).size(), 1);
+}
+
+TEST(GpuTensor, AFaultOnTheGpuIsThrown) {
+  const Tensor tensor = Small();
+  simulated_gpu::SetFailures("cudaStreamQuery:1+:700,cudaFreeAsync:1+:700");
+  EXPECT_ERROR(RuntimeError, "cudaErrorIllegalAddress", tensor.ToVector<int>());
+  EXPECT_ERROR(RuntimeError, "cudaErrorIllegalAddress", Synchronize());
+}
+
+TEST(Streams, AUseWaitsForTheAllocation) {
+  cudaStream_t home = NewStream();
+  cudaStream_t other = NewStream();
+  const Tensor target = Small(other);
+  Gate gate(home);
+  const Tensor late = Zeros(home);
+  Copy(late, target, other);
+  Linger();
+  gate.Open();
+  EXPECT_THAT(target.ToVector<int>(other), ElementsAre(0, 0));
+}
+
+TEST(Streams, TheFreeWaitsForAUseWithoutHoldingUpItsHome) {
+  cudaStream_t other = NewStream();
+  const Tensor target = Zeros(other);
+  Gate gate(other);
+  Copy(Small(), target, other);
+  Synchronize();
+  Linger();
+  gate.Open();
+  EXPECT_THAT(target.ToVector<int>(other), ElementsAre(1, 2));
+}
+
+TEST(Streams, ACopyToTheHostWaitsForUsesElsewhere) {
+  cudaStream_t other = NewStream();
+  const Tensor target = Zeros({});
+  const Tensor source = Small();
+  Gate gate(other);
+  Copy(source, target, other);
+  const std::jthread opener([&] {
+    Linger();
+    gate.Open();
+  });
+  EXPECT_THAT(target.ToVector<int>(), ElementsAre(1, 2));
+}
+
+TEST(Streams, AReusedHandleDoesNotHideAnEarlierUse) {
+  Tensor source = Small();
+  const Tensor first = Zeros({});
+  const Tensor second = Zeros({});
+  cudaStream_t stream = NewStream();
+  Gate gate(stream);
+  Copy(source, first, stream);
+  ASSERT_EQ(cudaStreamDestroy(stream), cudaSuccess);
+  ASSERT_EQ(NewStream(), stream);
+  Copy(source, second, stream);
+  source = {};
+  Linger();
+  gate.Open();
+  EXPECT_THAT(first.ToVector<int>(), ElementsAre(1, 2));
+}
+
+TEST(Capture, ReplaysCopiesAndTemporaries) {
+  cudaStream_t stream = NewStream();
+  const Tensor source = Small();
+  const Tensor target = Zeros({});
+  cudaGraphExec_t graph = Capture(stream, [&] {
+    Copy(Tensor::From(source, {.stream = stream}), target, stream);
+    EXPECT_ERROR(RuntimeError, "being captured", Synchronize(stream));
+  });
+  for (const int value : {5, 6}) {
+    Copy(std::vector{value, value}, source);
+    ASSERT_EQ(cudaGraphLaunch(graph, nullptr), cudaSuccess);
+    EXPECT_THAT(target.ToVector<int>(), ElementsAre(value, value));
+  }
+  EXPECT_EQ(CurrentUsage().allocations, 2);
+}
+
+TEST(Capture, DoesNotHideAnEarlierUse) {
+  cudaStream_t stream = NewStream();
+  Tensor source = Small();
+  const Tensor target = Zeros(stream);
+  Gate gate(stream);
+  Copy(source, target, stream);
+  Capture(stream, [&] { Copy(source, target, stream); });
+  source = {};
+  Linger();
+  gate.Open();
+  EXPECT_THAT(target.ToVector<int>(stream), ElementsAre(1, 2));
+}
+
+TEST(Capture, AFreeDuringItWaitsForEarlierWork) {
+  cudaStream_t stream = NewStream();
+  Tensor source = Small(stream);
+  const Tensor target = Zeros(stream);
+  Gate gate(stream);
+  Copy(source, target, stream);
+  Capture(stream, [&] { source = {}; });
+  Linger();
+  gate.Open();
+  EXPECT_THAT(target.ToVector<int>(stream), ElementsAre(1, 2));
+  EXPECT_EQ(CurrentUsage().allocations, 1);
+}
+
+TEST(Capture, OnABlockingStreamSurvivesAFreeOnTheDefaultOne) {
+  cudaStream_t stream = NewStream(cudaStreamDefault);
+  Tensor tensor = Small();
+  Capture(stream, [&] { tensor = {}; });
+  Synchronize(stream);
+  EXPECT_EQ(CurrentUsage().allocations, 0);
+}
+
+}  // namespace
+}  // namespace rankwise
