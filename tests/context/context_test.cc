@@ -16,8 +16,6 @@ namespace rankwise {
 namespace {
 
 namespace fs = std::filesystem;
-using std::chrono_literals::operator""min;
-using std::chrono_literals::operator""ms;
 
 #define ACCEPTS(name, Value) \
   []<class V>() { return requires(V value) { ContextUpdate{.name = value}; }; }.operator()<Value>()
@@ -75,11 +73,14 @@ TEST_F(ContextTest, HasDefaults) {
 }
 
 TEST_F(ContextTest, AnOptionKeepsItsValueWhileOthersChange) {
-  const NamedOptions options = {
-      {"mode", Mode::kGraph},     {"device_id", 1},
-      {"device_target", "GPU"},   {"enable_dump", true},
-      {"enable_profiling", true}, {"profiling_options", R"({"task_trace": "on", "other": ""})"},
-      {"timeout", 2min},          {"print_file_path", "out.txt"}};
+  const NamedOptions options = {{"mode", Mode::kGraph},
+                                {"device_id", 1},
+                                {"device_target", "GPU"},
+                                {"enable_dump", true},
+                                {"enable_profiling", true},
+                                {"profiling_options", R"({"task_trace": "on", "other": ""})"},
+                                {"timeout", std::chrono::minutes(2)},
+                                {"print_file_path", "out.txt"}};
   for (const auto& [name, value] : options) SetContext(name, value);
   for (const auto& [name, value] : options) EXPECT_EQ(GetContext(name), value) << name;
 
@@ -187,7 +188,7 @@ TEST_F(ContextTest, ReadsTheEnvironment) {
   EXPECT_TRUE(context.single_card);
   EXPECT_FALSE(context.shared_memory);
   EXPECT_EQ(context.timeout, kForever);
-  EXPECT_EQ(context.warn_after, 250ms);
+  EXPECT_EQ(context.warn_after, Seconds(0.25));
   EXPECT_EQ(context.seed, -1);
   SetContext({.device_id = 5});
   EXPECT_EQ(GetContext().device_id, 5);

@@ -41,7 +41,8 @@ rankwise_test(simulator.cuda COMMAND cuda_rules_test LABELS simulated-gpu)
 add_executable(nccl_rules_test nccl_rules_test.cc)
 target_compile_options(nccl_rules_test PRIVATE -O0)
 target_link_libraries(nccl_rules_test PRIVATE rankwise_simulated GTest::gmock)
-rankwise_test(simulator.nccl RANKS 3 LABELS simulated-gpu
+set(mpi_leaks ASAN_OPTIONS=detect_leaks=0) # Open MPI leaks from modules that it has unloaded.
+rankwise_test(simulator.nccl RANKS 3 LABELS simulated-gpu ENVIRONMENT ${mpi_leaks}
               COMMAND nccl_rules_test --gtest_filter=Nccl.*)
-rankwise_test(simulator.one_gpu RANKS 2 LABELS simulated-gpu
+rankwise_test(simulator.one_gpu RANKS 2 LABELS simulated-gpu ENVIRONMENT ${mpi_leaks}
               COMMAND nccl_rules_test --gtest_filter=OneGpu.*)

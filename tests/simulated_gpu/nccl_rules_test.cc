@@ -17,9 +17,10 @@
 namespace simulated_gpu {
 namespace {
 
-using std::chrono_literals::operator""ms;
 using testing::Each;
 using testing::ElementsAre;
+
+constexpr std::chrono::milliseconds kPatience(30);
 
 int rank = 0;
 int ranks = 0;
@@ -58,7 +59,7 @@ ncclResult_t AwaitChange(ncclComm_t comm, ncclResult_t from) {
 }
 
 bool Stuck(cudaStream_t stream) {
-  std::this_thread::sleep_for(30ms);
+  std::this_thread::sleep_for(kPatience);
   const bool stuck = cudaStreamQuery(stream) == cudaErrorNotReady;
   MPI_Barrier(MPI_COMM_WORLD);
   return stuck;
@@ -178,7 +179,7 @@ TEST_F(Nccl, AGraphReplaysAndHoldsUpTheAbort) {
     cudaSetDevice(rank);
     return ncclCommAbort(std::exchange(comm_, nullptr));
   });
-  EXPECT_EQ(abort.wait_for(30ms), std::future_status::timeout);
+  EXPECT_EQ(abort.wait_for(kPatience), std::future_status::timeout);
   OK(cudaGraphExecDestroy(executable));
   OK(abort.get());
 }
