@@ -23,6 +23,8 @@ function(rankwise_add_objects name)
 endfunction()
 
 rankwise_add_objects(rankwise_common)
+target_compile_definitions(rankwise_common PRIVATE RANKWISE_VERSION="${PROJECT_VERSION}")
+target_compile_options(rankwise_common PRIVATE -fopenmp-simd) # The pragma alone; no OpenMP runtime.
 if(RANKWISE_HAS_CUDA)
   rankwise_add_objects(rankwise_cuda rankwise_cuda_headers)
   rankwise_add_objects(rankwise_kernels rankwise_cuda_headers)
@@ -47,6 +49,7 @@ function(rankwise_sources)
   endif()
 endfunction()
 
+rankwise_sources(PUBLIC rankwise.h)
 add_subdirectory(context)
 add_subdirectory(runtime)
 add_subdirectory(ops)

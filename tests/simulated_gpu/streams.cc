@@ -171,6 +171,16 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
   });
 }
 
+cudaError_t cudaStreamGetId(cudaStream_t handle, unsigned long long* id) {
+  return CudaCall(__func__, [&] {
+    static uint64_t last_id = 0;
+    const StreamPtr stream = FindStream(handle);
+    if (stream->capture) stream->capture->Invalidate(cudaErrorStreamCaptureUnsupported);
+    if (stream->id == 0) stream->id = ++last_id;
+    *id = stream->id;
+  });
+}
+
 cudaError_t cudaStreamQuery(cudaStream_t stream) {
   return Query(__func__, FindStream, stream, false);
 }

@@ -45,6 +45,7 @@ struct Stream {
   OpPtr last = nullptr;
   std::shared_ptr<Capture> capture = nullptr;
   std::set<size_t> last_nodes = {};  // What stands for `last` during a capture.
+  uint64_t id = 0;                   // Given when first asked for.
 };
 using StreamPtr = std::shared_ptr<Stream>;
 

@@ -1,1 +1,17 @@
-rankwise_sources(KERNELS nccl/reduction_kernels.cu)
+rankwise_sources(
+  PUBLIC call.h call_options.h communicator.h device.h device_manager.h group.h group_manager.h
+         interop.h job.h mesh.h status.h work.h
+  COMMON call.cc collective.cc communicator.cc device_manager.cc group.cc group_maker.cc
+         group_manager.cc group_state.cc helper_thread.cc job.cc job_state.cc mesh.cc placement.cc
+         prepare_calls.cc signature.cc single_card.cc startup.cc
+         host/flat_collectives.cc host/host_backend.cc host/network.cc host/reduce.cc
+         host/tiered_collectives.cc
+         monitor/inquirer.cc monitor/ledger.cc monitor/messages.cc monitor/mismatch_report.cc
+         monitor/monitor.cc monitor/prober.cc monitor/process_exit.cc monitor/watchdog.cc
+         monitor/watched_group.cc monitor/watchlist.cc
+         mpi/control_channel.cc mpi/mpi_pipe.cc mpi/request.cc mpi/session.cc
+         shm/arena.cc shm/shared_memory.cc shm/shm_collectives.cc shm/shm_pipe.cc
+  CUDA nccl/call_tracker.cc nccl/nccl_backend.cc nccl/nccl_calls.cc
+       nccl/nccl_comm.cc
+  KERNELS nccl/reduction_kernels.cu
+  NO_CUDA no_cuda.cc)

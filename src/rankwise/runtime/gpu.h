@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 
 #include "rankwise/runtime/storage.h"
@@ -21,10 +22,9 @@ void Zero(const TensorView& view, Stream stream);
 class StreamWatcher {
  public:
   virtual ~StreamWatcher() = default;
-  // Called while the stream is busy. Throws if it will never be idle.
-  virtual void ThrowIfFailed() = 0;
-  // Called once it is idle. Throws if what it computed cannot be trusted.
-  virtual void VerifyFinishedCalls() = 0;
+  // Polls until the stream is idle. Throws if it never will be, or if what it has computed cannot
+  // be trusted.
+  virtual void AwaitStream(const std::function<bool()>& is_idle) = 0;
 };
 void SetStreamWatcher(std::shared_ptr<StreamWatcher> watcher);
 

@@ -41,6 +41,7 @@ class Tensor : public TensorView {
   Tensor Reshape(const Shape& shape) const { return {TensorView::Reshape(shape), owner_}; }
 
  private:
+  friend class Communicator;
   Tensor(const TensorView& view, std::shared_ptr<internal::Storage> owner);
 
   std::shared_ptr<internal::Storage> owner_;

@@ -32,6 +32,16 @@ uint64_t CaptureId(Stream stream);
 // Throws unless the process's GPU can reach the caller's memory behind `view`.
 void RequireOnDevice(const ConstTensorView& view);
 
+// Lets this thread make calls that a capture in progress would otherwise count as unsafe.
+class RelaxedCapture {
+ public:
+  RelaxedCapture() { cudaThreadExchangeStreamCaptureMode(&mode_); }
+  ~RelaxedCapture() { cudaThreadExchangeStreamCaptureMode(&mode_); }
+
+ private:
+  cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
+};
+
 class Event {
  public:
   Event();

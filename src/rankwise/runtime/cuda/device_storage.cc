@@ -28,16 +28,6 @@ struct Pool {
   }
 };
 
-// Lets this thread make calls that a capture in progress would otherwise count as unsafe.
-class RelaxedCapture {
- public:
-  RelaxedCapture() { cudaThreadExchangeStreamCaptureMode(&mode_); }
-  ~RelaxedCapture() { cudaThreadExchangeStreamCaptureMode(&mode_); }
-
- private:
-  cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
-};
-
 Pool& ThePool() {
   static Pool& pool = *[] {
     const RelaxedCapture relaxed;

@@ -26,14 +26,13 @@ void AwaitIdle(Stream stream) {
   const std::shared_ptr<StreamWatcher> watcher = Watcher();
   lock.unlock();
   // Polls, because cudaStreamSynchronize would never return from a collective that hangs.
-  Backoff backoff(Backoff::Style::kYield);
-  cudaError_t status = cudaSuccess;
-  while ((status = cudaStreamQuery(stream.handle())) == cudaErrorNotReady) {
-    if (watcher) watcher->ThrowIfFailed();
-    backoff.Pause();
-  }
-  Check(status, "work on the GPU");
-  if (watcher) watcher->VerifyFinishedCalls();
+  const auto is_idle = [&] {
+    const cudaError_t status = cudaStreamQuery(stream.handle());
+    if (status != cudaErrorNotReady) Check(status, "work on the GPU");
+    return status == cudaSuccess;
+  };
+  if (watcher) return watcher->AwaitStream(is_idle);
+  for (Backoff backoff(Backoff::Style::kYield); !is_idle();) backoff.Pause();
 }
 
 }  // namespace

@@ -1,0 +1,110 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "rankwise/parallel/call_options.h"
+#include "rankwise/runtime/tensor_view.h"
+
+namespace rankwise {
+
+// An input that is read after the function that takes it has returned, and so is never a temporary
+// container. A temporary Tensor is fine: the call keeps it alive.
+class LastingInput : public ConstTensorView {
+ public:
+  LastingInput() = default;
+  LastingInput(const ConstTensorView& view) : ConstTensorView(view) {}
+  template <ElementRange R>
+    requires std::ranges::borrowed_range<R>
+  LastingInput(R&& range) : ConstTensorView(range) {}  // NOLINT(*-forwarding-reference-overload)
+};
+
+namespace internal {
+
+enum class CallKind : uint8_t {
+  kAllGather,
+  kAllReduce,
+  kAllToAll,
+  kBarrier,
+  kBroadcast,
+  kGather,
+  kReduce,
+  kReduceScatter,
+  kScatter,
+  kRecv,
+  kSend,
+  kNewGroup,
+  kDestroyGroup,
+};
+
+// What ranks must agree on.
+struct Signature {
+  int64_t count = 0;   // Elements per rank; in an uneven call, 0.
+  uint64_t table = 0;  // In an uneven call, not 0: a hash of the table that all ranks share.
+  int32_t root = -1;   // Or the peer.
+  int32_t batch = 1;   // The collectives that are issued together.
+  CallKind kind = CallKind::kBarrier;
+  DType dtype = DType::kUInt8;
+  ReduceOp op = ReduceOp::kSum;
+  Location location = Location::kCpu;
+  uint32_t unused = 0;  // Leaves no padding, since ranks exchange these bytes.
+};
+
+// A call's arguments. PrepareCalls() checks them and completes the signature.
+struct CallData {
+  ConstTensorView input;
+  TensorView output;
+  Signature signature;
+  CallSite site;
+  Stream stream;
+  Counts counts = {};  // In an AllToAll, what is sent.
+  Counts recv_counts = {};
+  bool one_buffer = false;
+  bool needs_snapshot = false;  // The input must be copied first, because an output overlaps it.
+  std::shared_ptr<Storage> input_owner = {};
+  std::shared_ptr<Storage> output_owner = {};
+};
+
+}  // namespace internal
+
+// One call of a batch. Each function mirrors Communicator's of the same name.
+class Call : private internal::CallData {
+  using Input = const LastingInput&;
+  using Output = const TensorView&;
+  using Site = CallSite;
+
+ public:
+  static Call AllReduce(Output buffer, const AllReduceOptions& options = {},
+                        Site site = Site::Here());
+  static Call AllReduce(Input input, Output output, const AllReduceOptions& options = {},
+                        Site site = Site::Here());
+  static Call Reduce(Output buffer, const ReduceOptions& options, Site site = Site::Here());
+  static Call Reduce(Input input, Output output, const ReduceOptions& options,
+                     Site site = Site::Here());
+  static Call Broadcast(Output buffer, const BroadcastOptions& options, Site site = Site::Here());
+  static Call Broadcast(Input input, Output output, const BroadcastOptions& options,
+                        Site site = Site::Here());
+  static Call AllGather(Output buffer, const AllGatherOptions& options = {},
+                        Site site = Site::Here());
+  static Call AllGather(Input input, Output output, const AllGatherOptions& options = {},
+                        Site site = Site::Here());
+  static Call Gather(Input input, Output output, const GatherOptions& options,
+                     Site site = Site::Here());
+  static Call Scatter(Input input, Output output, const ScatterOptions& options,
+                      Site site = Site::Here());
+  static Call ReduceScatter(Input input, Output output, const ReduceScatterOptions& options = {},
+                            Site site = Site::Here());
+  static Call AllToAll(Output buffer, const AllToAllOptions& options = {},
+                       Site site = Site::Here());
+  static Call AllToAll(Input input, Output output, const AllToAllOptions& options = {},
+                       Site site = Site::Here());
+  static Call Send(Input input, const PeerOptions& options, Site site = Site::Here());
+  static Call Recv(Output output, const PeerOptions& options, Site site = Site::Here());
+
+ private:
+  friend class Communicator;
+  Call(internal::CallKind kind, const ConstTensorView& from, Output to, Stream on, Site where);
+  static Call Barrier(Site site);
+};
+
+}  // namespace rankwise

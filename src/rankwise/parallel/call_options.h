@@ -1,0 +1,96 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+#include "rankwise/context/option_value.h"
+#include "rankwise/runtime/stream.h"
+
+namespace rankwise {
+
+enum class ReduceOp : uint8_t { kSum, kProduct, kMin, kMax, kAverage };
+std::string_view Name(ReduceOp op);
+
+// The source line that reports show for a call. `file` must last as long as the process.
+struct CallSite {
+  static constexpr CallSite Here(const char* file = __builtin_FILE(), int line = __builtin_LINE()) {
+    return CallSite(file, line);
+  }
+  constexpr explicit CallSite(const char* file, int line) : file(file), line(line) {}
+
+  const char* file;
+  int line;
+};
+
+// A root or a peer, as a rank within the group. It has no default: leaving it out does not compile.
+class GroupRank {
+ public:
+  constexpr GroupRank(Integer auto rank) : rank_(static_cast<int64_t>(rank)) {}
+  constexpr int64_t value() const { return rank_; }
+
+ private:
+  int64_t rank_;
+};
+
+// `counts` makes a call uneven: it gives the elements of each rank's part, which lie one after
+// another. Every member passes the same table.
+using Counts = std::vector<int64_t>;
+
+struct AllGatherOptions {
+  Counts counts = {};
+  Stream stream = {};
+};
+
+struct AllReduceOptions {
+  ReduceOp op = ReduceOp::kSum;
+  Stream stream = {};
+};
+
+// For the uneven form, give both tables: the elements that this rank exchanges with each rank.
+struct AllToAllOptions {
+  Counts recv_counts = {};
+  Counts send_counts = {};
+  Stream stream = {};
+};
+
+struct BatchOptions {
+  Stream stream = {};
+};
+
+struct BroadcastOptions {
+  GroupRank root;
+  Stream stream = {};
+};
+
+struct GatherOptions {
+  Counts counts = {};
+  GroupRank root;
+  Stream stream = {};
+};
+using ScatterOptions = GatherOptions;
+
+struct PeerOptions {
+  GroupRank peer;
+  Stream stream = {};
+};
+
+struct ReduceOptions {
+  ReduceOp op = ReduceOp::kSum;
+  GroupRank root;
+  Stream stream = {};
+};
+
+struct ReduceScatterOptions {
+  Counts counts = {};
+  ReduceOp op = ReduceOp::kSum;
+  Stream stream = {};
+};
+
+struct SendRecvOptions {
+  GroupRank from;
+  Stream stream = {};
+  GroupRank to;
+};
+
+}  // namespace rankwise

@@ -1,0 +1,91 @@
+#include "rankwise/parallel/communicator.h"
+
+#include "rankwise/context/log.h"
+#include "rankwise/context/option_checks.h"
+#include "rankwise/parallel/group_state.h"
+#include "rankwise/runtime/target.h"
+
+namespace rankwise {
+
+using internal::CallData;
+
+int Communicator::rank() const { return state_->rank(); }
+
+const Group& Communicator::group() const { return state_->members(); }
+
+Seconds Communicator::timeout() const { return state_->watch().timeout(); }
+
+void Communicator::set_timeout(Seconds timeout) const {
+  internal::CheckDuration("timeout", timeout);
+  state_->watch().set_timeout(timeout);
+}
+
+Tensor Communicator::NewTensor(const Shape& shape, DType dtype,
+                               const TensorOptions& options) const {
+  const Location location = options.location      ? *options.location
+                            : state_->host_only() ? Location::kCpu
+                                                  : internal::TargetLocation();
+  std::shared_ptr<internal::Storage> storage;
+  if (location == Location::kCpu && dtype <= DType::kFloat64) {
+    storage = state_->AllocateShared(shape.elements() * SizeOf(dtype));
+  }
+  if (!storage)
+    return Tensor::Empty(shape, dtype, {.location = location, .stream = options.stream});
+  return {TensorView(storage->data(), dtype, shape, location), storage};
+}
+
+std::vector<Call> Communicator::Pair(Input input, Output output, const SendRecvOptions& options,
+                                     Site site) {
+  std::vector<Call> calls;
+  calls.reserve(2);
+  calls.push_back(Call::Send(input, {.peer = options.to}, site));
+  calls.push_back(Call::Recv(output, {.peer = options.from}, site));
+  return calls;
+}
+
+std::vector<CallData> Communicator::Unwrap(std::vector<Call>& calls, Stream stream) {
+  std::vector<CallData> unwrapped;
+  unwrapped.reserve(calls.size());
+  for (CallData& call : calls) {
+    if (call.stream != Stream() && call.stream != stream) {
+      internal::Throw<ValueError>("a batch runs on one stream: give it in the batch's own options");
+    }
+    unwrapped.push_back(std::move(call));
+  }
+  return unwrapped;
+}
+
+void Communicator::Run(Call&& call) const {
+  CallData& data = call;
+  state_->Run({&data, 1}, data.stream);
+}
+
+Work Communicator::Start(Call&& call) const {
+  CallData& data = call;
+  return {state_, state_->Start({&data, 1}, data.stream), data.stream};
+}
+
+void Communicator::Batch(std::vector<Call> calls, const BatchOptions& options) const {
+  std::vector<CallData> unwrapped = Unwrap(calls, options.stream);
+  if (!unwrapped.empty()) state_->Run(unwrapped, options.stream);
+}
+
+Work Communicator::BatchAsync(std::vector<Call> calls, const BatchOptions& options) const {
+  std::vector<CallData> unwrapped = Unwrap(calls, options.stream);
+  if (unwrapped.empty()) return {};
+  return {state_, state_->Start(unwrapped, options.stream), options.stream};
+}
+
+void Communicator::Synchronize() const { state_->SynchronizeAll(); }
+
+void Work::Wait(Stream stream) const {
+  if (group_) group_->Wait(ticket_, stream);
+}
+
+void Work::Synchronize() const {
+  if (group_) group_->Synchronize(ticket_);
+}
+
+bool Work::IsComplete() const { return !group_ || group_->IsComplete(ticket_); }
+
+}  // namespace rankwise

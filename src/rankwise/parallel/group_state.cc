@@ -1,0 +1,276 @@
+#include "rankwise/parallel/group_state.h"
+
+#include "rankwise/context/log.h"
+#include "rankwise/parallel/mpi/request.h"
+#include "rankwise/parallel/prepare_calls.h"
+
+namespace rankwise::internal {
+namespace {
+
+// An asynchronous call this long is worth the system call that starts it at once.
+constexpr int64_t kWakeWorkerFromBytes = 512 << 10;
+
+Failure FailureOf(const WatchedGroup& group, const std::exception& error, bool on_gpu) {
+  if (dynamic_cast<const MismatchError*>(&error) != nullptr) {
+    // A call on the GPU has returned long since, so its lowest rank prints this right away.
+    const Signature& call = group.current_call().record.signature;
+    const bool speaks = IsTransfer(call.kind) ? call.kind == CallKind::kRecv : group.rank() == 0;
+    if (on_gpu && speaks) Log(error.what());
+    return {Failure::Type::kMismatch, error.what(), /*printed=*/on_gpu || !speaks};
+  }
+  return LocalFailure(group.watchlist(), group.members().name(), error);
+}
+
+}  // namespace
+
+GroupState::GroupState(Parts parts)
+    : watch_(std::move(parts.watch)),
+      host_only_(parts.host_only),
+      fabric_(parts.fabric),
+      host_(std::move(parts.host)),
+      gpu_(std::move(parts.gpu)),
+      gpu_group_(std::move(parts.gpu_group)),
+      needs_mpi_thread_(host_->uses_mpi() && !fabric_.session->any_thread()) {}
+
+void GroupState::ThrowClosed() const {
+  Throw<RuntimeError>("group \"{}\" has been destroyed, or its job has ended", members().name());
+}
+
+// Returns whether the calls are on the GPU. What it throws leaves the group usable.
+bool GroupState::Prepare(std::span<CallData> calls) {
+  RequireOpen();
+  if (gpu_) gpu_->ThrowIfFailed();
+  if (watch_->failed()) watch_->watchlist().Deliver(*watch_);
+  if (needs_mpi_thread_ && !fabric_.session->ThisThreadMayCall()) {
+    mpi::Session::ThrowNeedsThreads("a call from a thread other than the job's");
+  }
+  PrepareCalls(calls, {members().name(), rank(), members().size()});
+  watch_->NoteCaller();
+  const bool on_gpu = calls.front().signature.location == Location::kGpu;
+  if (on_gpu && !gpu_group_) {
+    Throw<ValueError>("{} has GPU tensors, but {}",
+                      Describe(CallRecord(calls.front().signature, calls.front().site)),
+                      gpu_ ? fmt::format("group \"{}\" is host-only", members().name())
+                           : "the job's target is the CPU");
+  }
+  return on_gpu;
+}
+
+Ticket GroupState::EnqueueOnGpu(std::span<CallData> calls, Stream stream, bool detached) {
+  const Ticket ticket = gpu_->Enqueue(*this, calls, stream, detached);
+  if (!ticket.captured) last_gpu_ticket_.store(ticket.number, std::memory_order_relaxed);
+  return ticket;
+}
+
+void GroupState::Run(std::span<CallData> calls, Stream stream) {
+  if (Prepare(calls)) {
+    EnqueueOnGpu(calls, stream, /*detached=*/false);
+    return;
+  }
+  const uint64_t number = TakeNumber();
+  AwaitTurn(number);
+  if (!InTurn(number, [&] {
+        Waiter waiter(*watch_, watch_->watchlist().style());
+        Execute(calls, waiter);
+      })) {
+    if (gpu_) gpu_->ThrowIfFailed();
+    watch_->watchlist().Deliver(*watch_);
+  }
+}
+
+Ticket GroupState::Start(std::span<CallData> calls, Stream stream) {
+  if (Prepare(calls)) return EnqueueOnGpu(calls, stream, /*detached=*/true);
+  if (needs_mpi_thread_) mpi::Session::ThrowNeedsThreads("an asynchronous call between hosts");
+  const bool is_long =
+      calls.size() > 2 ||
+      std::max(calls.front().input.bytes(), calls.front().output.bytes()) >= kWakeWorkerFromBytes;
+  std::unique_lock lock(queue_mutex_);
+  if (!worker_) {
+    worker_.emplace("rankwise-group", [this](HelperThread& thread) {
+      while (thread.Idle([&] { return queued_ > 0; }, std::chrono::hours(1))) {
+        for (Backoff backoff(Backoff::Style::kSleep); queued_ > 0 && !RunQueued();) backoff.Pause();
+      }
+    });
+  }
+  const uint64_t number = TakeNumber();
+  queue_.push_back({number, {std::move_iterator(calls.begin()), std::move_iterator(calls.end())}});
+  ++queued_;
+  lock.unlock();
+  is_long ? worker_->Wake() : worker_->Announce();
+  return {.number = number};
+}
+
+// Runs the first queued call, if its turn has come.
+bool GroupState::RunQueued() {
+  if (queued_ == 0) return false;
+  std::unique_lock lock(queue_mutex_);
+  if (queue_.empty() || queue_.front().number != turn_.load(std::memory_order_acquire))
+    return false;
+  Queued next = std::move(queue_.front());
+  queue_.pop_front();
+  --queued_;
+  lock.unlock();
+  InTurn(next.number, [&] {
+    Waiter waiter(*watch_, Backoff::Style::kYield);  // It may share a core with the program.
+    Execute(next.calls, waiter);
+    next.calls.clear();  // A caller that has waited may count on its tensors being let go.
+  });
+  return true;
+}
+
+// Returns once every call before `number` is complete, running those that are queued.
+void GroupState::AwaitTurn(uint64_t number) {
+  const auto arrived = [&] { return turn_.load(std::memory_order_acquire) >= number; };
+  if (arrived()) return;
+  if (gpu_) gpu_->HurryChecks();
+  AwaitEarlierCalls(watch_->watchlist(), watch_.get(), [&] {
+    while (!arrived() && RunQueued()) {
+    }
+    return arrived();
+  });
+}
+
+// Runs `body` unless the group has failed, and passes the turn on. Returns whether it succeeded.
+template <class Body>
+bool GroupState::InTurn(uint64_t number, const Body& body) {
+  bool succeeded = false;
+  try {
+    if (!watch_->failed()) {
+      body();
+      succeeded = true;
+    }
+  } catch (const std::exception& error) {
+    const bool on_gpu = watch_->current_call().record.signature.location == Location::kGpu;
+    if (!watch_->failed()) watch_->watchlist().Fail(*watch_, FailureOf(*watch_, error, on_gpu));
+    host_->Abandon();
+  }
+  if (!succeeded) {
+    watch_->set_interrupted();
+    first_failed_ = std::min(first_failed_.load(), number);
+  }
+  watch_->EndCall();
+  turn_.store(number + 1, std::memory_order_release);
+  return succeeded;
+}
+
+void GroupState::Execute(std::span<CallData> calls, Waiter& waiter) {
+  if (calls.front().signature.location == Location::kCpu) TakeSnapshots(calls, {});
+  if (const std::span transfers = TransfersOf(calls); !transfers.empty()) {
+    watch_->BeginCall(transfers.front().signature, transfers.front().site);
+    host_->RunTransfers(transfers, waiter);
+  }
+  for (const CallData& call : CollectivesOf(calls)) {
+    watch_->BeginCall(call.signature, call.site);
+    host_->RunCollective(call, waiter);
+  }
+}
+
+GroupState::Checked GroupState::CheckInTurn(uint64_t number, std::span<CallData> calls,
+                                            std::span<const CallData* const> later) {
+  AwaitTurn(number);
+  Checked checked;
+  checked.agreed = InTurn(number, [&] {
+    Waiter waiter(*watch_, Backoff::Style::kSleep);
+    if (CanCheckAhead(calls) && members().size() > 1) {
+      watch_->BeginCall(calls.front().signature, calls.front().site);
+      checked.extra = host_->CheckAhead(calls.front(), later, waiter);
+    } else {
+      Execute(calls, waiter);
+    }
+    checked.collectives = watch_->current_call().collectives;
+    watch_->CountCollectives(checked.extra);
+  });
+  // The next turns are those of the calls that were just checked, so nobody else has taken one.
+  if (checked.extra > 0) turn_.store(number + 1 + checked.extra, std::memory_order_release);
+  return checked;
+}
+
+void GroupState::ThrowIfFailed(Ticket ticket) const {
+  if (first_failed_ > ticket.number) return;
+  if (closed_) watch_->failure().Throw();
+  watch_->watchlist().Deliver(*watch_);
+}
+
+void GroupState::Wait(Ticket ticket, Stream stream) {
+  RefuseForkedChild();
+  if (ticket.location == Location::kCpu || closed_) return Synchronize(ticket);
+  gpu_->Order(*this, ticket, stream);
+}
+
+void GroupState::Synchronize(Ticket ticket) {
+  RefuseForkedChild();
+  if (ticket.location == Location::kGpu) return gpu_->Synchronize(ticket);
+  AwaitTurn(ticket.number + 1);
+  ThrowIfFailed(ticket);
+}
+
+bool GroupState::IsComplete(Ticket ticket) {
+  RefuseForkedChild();
+  if (ticket.location == Location::kGpu) return gpu_->IsComplete(ticket);
+  if (turn_.load(std::memory_order_acquire) <= ticket.number) return false;
+  ThrowIfFailed(ticket);
+  return true;
+}
+
+void GroupState::SynchronizeAll() {
+  RequireOpen();
+  if (gpu_) gpu_->Synchronize({.number = last_gpu_ticket_, .location = Location::kGpu});
+  AwaitTurn(next_number_);
+  if (watch_->failed()) watch_->watchlist().Deliver(*watch_);
+}
+
+bool GroupState::IsIdle() const {
+  return turn_ == next_number_ &&
+         (!gpu_ || gpu_->IsSettled({.number = last_gpu_ticket_, .location = Location::kGpu}));
+}
+
+void GroupState::Settle() {
+  AwaitTurn(next_number_);
+  AwaitEarlierCalls(watch_->watchlist(), nullptr, [&] { return IsIdle(); });
+}
+
+std::shared_ptr<Storage> GroupState::AllocateShared(int64_t bytes) {
+  RequireOpen();
+  return fabric_.arena ? fabric_.arena->AllocateTensor(bytes) : nullptr;
+}
+
+MPI_Comm GroupState::RawMpiComm(CallSite site) {
+  RequireOpen();
+  if (raw_mpi_comm_ != MPI_COMM_NULL) return raw_mpi_comm_;
+  if (!fabric_.session) {
+    Throw<RuntimeError>("this job has no MPI: start it with mpirun, or call MPI_Init_thread first");
+  }
+  if (!fabric_.session->ThisThreadMayCall()) mpi::Session::ThrowNeedsThreads("RawMpiComm here");
+  // MPI's own call cannot be interrupted, so the members meet first.
+  CallData meeting = {.input = {}, .output = {}, .signature = {}, .site = site, .stream = {}};
+  const uint64_t number = TakeNumber();
+  AwaitTurn(number);
+  if (!InTurn(number, [&] {
+        Waiter waiter(*watch_, watch_->watchlist().style());
+        Execute({&meeting, 1}, waiter);
+        raw_mpi_comm_ = fabric_.session->NewCommunicator(members().ranks());
+      })) {
+    watch_->watchlist().Deliver(*watch_);
+  }
+  return raw_mpi_comm_;
+}
+
+void GroupState::Close(std::optional<CallSite> site) {
+  RefuseNewCalls();
+  Settle();
+  // At the job's end the memory is not used again, so peers may go on reading it.
+  if (site) {
+    InTurn(TakeNumber(), [&] {
+      watch_->BeginCall({.kind = CallKind::kDestroyGroup}, *site);
+      Waiter waiter(*watch_, watch_->watchlist().style());
+      host_->Drain(waiter);
+    });
+  }
+  worker_.reset();
+  if (watch_->failed() || !site) host_->Abandon();
+  host_.reset();
+  if (gpu_group_) gpu_->Leave(std::move(gpu_group_));
+  if (raw_mpi_comm_ != MPI_COMM_NULL && mpi::Session::IsRunning()) MPI_Comm_free(&raw_mpi_comm_);
+}
+
+}  // namespace rankwise::internal

@@ -1,0 +1,113 @@
+#pragma once
+
+#include <atomic>
+#include <deque>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "rankwise/parallel/gpu_backend.h"
+#include "rankwise/parallel/helper_thread.h"
+#include "rankwise/parallel/host/host_backend.h"
+#include "rankwise/parallel/monitor/process_exit.h"
+
+namespace rankwise::internal {
+
+// One rank's side of a group: the way that every call takes, from its checks to its backend.
+//
+// Each call takes a number, and has the host backend to itself when its turn comes. A blocking call
+// takes its turn on the caller's thread, an asynchronous one on the group's worker or in a Wait(),
+// and the check of a call on the GPU on the checker's thread.
+class GroupState : public std::enable_shared_from_this<GroupState> {
+ public:
+  struct Parts {
+    std::shared_ptr<WatchedGroup> watch;
+    HostFabric& fabric;
+    std::unique_ptr<HostBackend> host;
+    std::shared_ptr<GpuBackend> gpu;      // Null unless the target is the GPU.
+    std::unique_ptr<GpuGroup> gpu_group;  // Null too if the group is host-only.
+    bool host_only;
+  };
+
+  explicit GroupState(Parts parts);
+
+  // These stay valid after Close().
+  const Group& members() const { return watch_->members(); }
+  int rank() const { return watch_->rank(); }
+  WatchedGroup& watch() const { return *watch_; }
+  bool host_only() const { return host_only_; }
+
+  void Run(std::span<CallData> calls, Stream stream);
+  Ticket Start(std::span<CallData> calls, Stream stream);
+  void Wait(Ticket ticket, Stream stream);
+  void Synchronize(Ticket ticket);
+  bool IsComplete(Ticket ticket);
+  void SynchronizeAll();
+
+  std::shared_ptr<Storage> AllocateShared(int64_t bytes);  // Null if there is no such memory.
+  MPI_Comm RawMpiComm(CallSite site);
+  GpuGroup* gpu_group() const { return gpu_group_.get(); }
+  void RequireOpen() const {
+    RefuseForkedChild();
+    if (closed_.load(std::memory_order_acquire)) ThrowClosed();
+  }
+
+  // For the checks of calls on the GPU. CheckInTurn() compares `calls`, whose turn has the given
+  // number, and perhaps some `later` ones that follow directly.
+  struct Checked {
+    bool agreed = false;
+    uint64_t collectives = 0;  // The group's count after `calls`.
+    int extra = 0;             // The later ones that agreed too.
+  };
+  uint64_t TakeNumber() { return next_number_.fetch_add(1, std::memory_order_relaxed); }
+  Checked CheckInTurn(uint64_t number, std::span<CallData> calls,
+                      std::span<const CallData* const> later);
+
+  void RefuseNewCalls() { closed_ = true; }
+  bool IsIdle() const;
+  // Waits for the calls so far, and throws nothing.
+  void Settle();
+  // Frees the group. `site` is that of a DestroyGroup; at the job's end there is none.
+  void Close(std::optional<CallSite> site);
+
+ private:
+  struct Queued {
+    uint64_t number;
+    std::vector<CallData> calls;
+  };
+
+  [[noreturn]] void ThrowClosed() const;
+  bool Prepare(std::span<CallData> calls);
+  Ticket EnqueueOnGpu(std::span<CallData> calls, Stream stream, bool detached);
+  void AwaitTurn(uint64_t number);
+  bool RunQueued();
+  template <class Body>
+  bool InTurn(uint64_t number, const Body& body);
+  void Execute(std::span<CallData> calls, Waiter& waiter);
+  void ThrowIfFailed(Ticket ticket) const;
+
+  const std::shared_ptr<WatchedGroup> watch_;
+  const bool host_only_;
+  HostFabric& fabric_;
+  std::unique_ptr<HostBackend> host_;
+  std::shared_ptr<GpuBackend> gpu_;
+  std::unique_ptr<GpuGroup> gpu_group_;
+  const bool needs_mpi_thread_;  // Only the thread that made the job may call.
+  MPI_Comm raw_mpi_comm_ = MPI_COMM_NULL;
+
+  std::atomic<uint64_t> next_number_ = 0;
+  std::atomic<uint64_t> turn_ = 0;
+  std::atomic<uint64_t> first_failed_ = UINT64_MAX;
+  std::atomic<uint64_t> last_gpu_ticket_ = 0;
+  std::atomic<bool> closed_ = false;
+
+  std::mutex queue_mutex_;
+  std::deque<Queued> queue_;
+  std::atomic<int> queued_ = 0;
+  std::optional<HelperThread> worker_;  // Started by the first asynchronous call on the CPU.
+};
+
+}  // namespace rankwise::internal

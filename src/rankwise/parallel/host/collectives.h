@@ -1,0 +1,61 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <span>
+
+#include "rankwise/parallel/collective.h"
+#include "rankwise/parallel/monitor/waiter.h"
+
+namespace rankwise::internal {
+
+// What each member says when it opens a collective.
+struct Vote {
+  static constexpr int kMaxQueued = 0xffff;
+
+  Vote() = default;
+  explicit Vote(uint64_t call_hash, int queued_calls = 0)
+      : hash(call_hash >> 16 | 1), queued(queued_calls) {}
+
+  bool agreed() const { return hash != 0; }
+  void Merge(Vote other) {
+    if (hash != other.hash) hash = 0;
+    queued = std::min<uint64_t>(queued, other.queued);
+  }
+
+  uint64_t hash : 48;    // 0 once members are known to differ.
+  uint64_t queued : 16;  // Later calls that could be checked at once; merged to the least.
+};
+
+// The algorithms of one group on the CPU. Every collective begins with Open(), whose traffic is the
+// same whatever the call, so that members that disagree still meet and find out.
+class Collectives {
+ public:
+  virtual ~Collectives() = default;
+
+  // Inputs up to this size travel with the vote, and the call needs nothing more.
+  virtual int64_t inline_bytes() const = 0;
+
+  // Waits for all members and merges their votes. No payload is longer than `stride`.
+  virtual Vote Open(Vote vote, std::span<const std::byte> payload, int64_t stride,
+                    Waiter& waiter) = 0;
+  // Valid from an Open() that agreed until Finish().
+  virtual const std::byte* PayloadOf(int member) const = 0;
+  virtual void Finish() = 0;
+
+  // A whole larger call, whose longest part on any rank is `longest` bytes. If the members do not
+  // agree, it moves nothing and returns false.
+  virtual bool RunLarge(Vote vote, const Collective& call, int64_t longest, Waiter& waiter) = 0;
+
+  // Waits until no peer reads this rank's memory.
+  virtual void Drain(Waiter& waiter) = 0;
+};
+
+// A copy that has nothing to do when a call runs in place.
+inline void CopyBytes(std::byte* to, const std::byte* from, int64_t bytes) {
+  if (bytes > 0 && to != from) std::memcpy(to, from, bytes);
+}
+
+}  // namespace rankwise::internal

@@ -1,0 +1,110 @@
+#include "rankwise/parallel/host/flat_collectives.h"
+
+#include "rankwise/parallel/host/collectives.h"
+#include "rankwise/parallel/host/reduce.h"
+
+namespace rankwise::internal {
+namespace {
+
+constexpr int64_t kScratchBytes = 2 << 20;
+constexpr int64_t kMinChunkBytes = 16 << 10;
+constexpr int64_t kSpreadBroadcastFrom = 64 << 10;
+
+// Calls `visit` with each other rank. Each rank starts at its own neighbour, so that they do not
+// all turn to rank 0 first.
+template <class Visit>
+void ForEachPeer(const Collective& call, const Visit& visit) {
+  for (int distance = 1; distance < call.size; ++distance)
+    visit((call.rank + distance) % call.size);
+}
+
+}  // namespace
+
+void FlatCollectives::Run(const Collective& call, std::span<const int> members, Waiter& waiter) {
+  members_ = members;
+  if (IsReduction(call.kind)) return Reduce(call, waiter);
+  const bool spreads = call.kind == CallKind::kBroadcast && call.size > 2 &&
+                       call.Whole().bytes >= kSpreadBroadcastFrom;
+  spreads ? SpreadBroadcast(call, waiter) : Move(call, waiter);
+  const Piece own = call.SendTo(call.rank);
+  CopyBytes(call.output + call.RecvFrom(call.rank).offset, call.input + own.offset, own.bytes);
+}
+
+void FlatCollectives::Move(const Collective& call, Waiter& waiter) {
+  ForEachPeer(call, [&](int peer) { Receive(peer, call.output, call.RecvFrom(peer)); });
+  ForEachPeer(call, [&](int peer) { Send(peer, call.input, call.SendTo(peer)); });
+  Flush(waiter);
+}
+
+// The root sends each peer one share, and the peers exchange them: no rank sends more than the
+// message's size.
+void FlatCollectives::SpreadBroadcast(const Collective& call, Waiter& waiter) {
+  const auto share = [&](int peer) {
+    return Collective::EvenShare(call.Whole(), peer - (peer > call.root ? 1 : 0), call.size - 1);
+  };
+  if (call.rank == call.root) {
+    ForEachPeer(call, [&](int peer) { Send(peer, call.input, share(peer)); });
+    return Flush(waiter);
+  }
+  Receive(call.root, call.output, share(call.rank));
+  Flush(waiter);
+  ForEachPeer(call, [&](int peer) {
+    if (peer == call.root) return;
+    Receive(peer, call.output, share(peer));
+    Send(peer, call.output, share(call.rank));
+  });
+  Flush(waiter);
+}
+
+// Round by round, each rank collects the others' inputs for a chunk of its share, reduces them in
+// rank order, and sends the result along with the next round's inputs.
+void FlatCollectives::Reduce(const Collective& call, Waiter& waiter) {
+  // Two ranks can as well swap everything, which takes one message each way instead of two.
+  const bool swaps = call.kind == CallKind::kAllReduce && call.size == 2;
+  const int64_t longest = swaps ? call.Whole().bytes : call.LongestShare();
+  const int64_t chunk =
+      (std::min(longest, std::max(kScratchBytes / call.size, kMinChunkBytes)) + 63) / 64 * 64;
+  scratch_ = std::make_unique_for_overwrite<std::byte[]>(chunk * call.size);
+  std::vector<const std::byte*> sources(call.size);
+  for (int member = 0; member < call.size; ++member) sources[member] = &scratch_[member * chunk];
+
+  for (int64_t done = 0; done < longest; done += chunk) {
+    const auto piece_of = [&](int member) {
+      return (swaps ? call.Whole() : call.Share(member)).Chunk(done, chunk);
+    };
+    const Piece own = piece_of(call.rank);
+    ForEachPeer(call, [&](int peer) { Receive(peer, scratch_.get(), {peer * chunk, own.bytes}); });
+    ForEachPeer(call, [&](int peer) { Send(peer, call.input, piece_of(peer)); });
+    Flush(waiter);
+
+    sources[call.rank] = call.input + own.offset;
+    std::byte* const result =
+        call.Receives(call.rank) ? call.ResultOf(own) : &scratch_[call.rank * chunk];
+    ReduceOnHost(call.reduction, sources, {&result, 1}, own.bytes);
+    if (swaps) continue;
+    ForEachPeer(call, [&](int peer) {
+      if (call.CollectsShares(call.rank)) Receive(peer, call.output, piece_of(peer));
+      if (call.CollectsShares(peer)) Send(peer, result, {0, own.bytes});
+    });
+  }
+  Flush(waiter);
+  scratch_.reset();
+}
+
+void FlatCollectives::Send(int peer, const std::byte* buffer, Piece piece) {
+  if (piece.bytes == 0) return;
+  transfers_.push_back(
+      {members_[peer], true, const_cast<std::byte*>(buffer) + piece.offset, piece.bytes});
+}
+
+void FlatCollectives::Receive(int peer, std::byte* buffer, Piece piece) {
+  if (piece.bytes > 0)
+    transfers_.push_back({members_[peer], false, buffer + piece.offset, piece.bytes});
+}
+
+void FlatCollectives::Flush(Waiter& waiter) {
+  network_.Exchange(transfers_, waiter);
+  transfers_.clear();
+}
+
+}  // namespace rankwise::internal

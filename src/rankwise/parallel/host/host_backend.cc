@@ -1,0 +1,218 @@
+#include "rankwise/parallel/host/host_backend.h"
+
+#include <map>
+#include <random>
+
+#include "rankwise/parallel/host/reduce.h"
+#include "rankwise/parallel/host/tiered_collectives.h"
+#include "rankwise/parallel/monitor/mismatch_report.h"
+#include "rankwise/parallel/shm/shm_pipe.h"
+
+namespace rankwise::internal {
+namespace {
+
+uint64_t NewSalt() {
+  thread_local std::mt19937_64 generator = [] {
+    std::random_device entropy;
+    return std::mt19937_64(uint64_t{entropy()} << 32 | entropy());
+  }();
+  return generator();
+}
+
+}  // namespace
+
+HostBackend::HostBackend(HostFabric& fabric, std::span<const int> members, int rank)
+    : fabric_(fabric), rank_(rank), size_(static_cast<int>(members.size())), sources_(size_) {
+  if (size_ == 1) return;
+  for (int member = 0; member < size_ && fabric.arena; ++member) {
+    if (fabric.island[members[member]] != fabric.island[members[rank]]) continue;
+    if (member == rank) team_.rank = team_.size();
+    team_.mates.push_back({member, nullptr, nullptr, 0});
+  }
+  team_.arena = fabric.arena.get();
+  if (team_.size() > 1) block_ = fabric.arena->Take(ShmPipe::BlockBytes(team_.size()));
+  endpoint_ = {block_.offset(), NewSalt(), fabric.session->TakeTagBase()};
+}
+
+HostBackend::~HostBackend() {
+  if (size_ > 1 && !abandoned_)
+    fabric_.session->ReturnTagBase(static_cast<int>(endpoint_.tag_base));
+}
+
+void HostBackend::Connect(std::span<const int> members, std::span<const Endpoint> endpoints) {
+  if (size_ == 1) return;
+  for (Team::Mate& mate : team_.mates) {
+    const Endpoint& endpoint = endpoints[mate.group_rank];
+    mate.memory = mate.group_rank == rank_
+                      ? fabric_.arena->memory().data()
+                      : fabric_.neighbours.at(members[mate.group_rank])->data();
+    mate.block = mate.memory + std::max<int64_t>(endpoint.block, 0);
+    mate.salt = endpoint.salt;
+  }
+  std::vector<mpi::Link> links;
+  links.reserve(size_);
+  for (int member = 0; member < size_; ++member) {
+    links.push_back({fabric_.session->data(), members[member], static_cast<int>(endpoint_.tag_base),
+                     static_cast<int>(endpoints[member].tag_base)});
+  }
+  network_ = std::make_unique<Network>(team_, std::move(links));
+
+  if (uses_mpi()) {
+    std::map<int, size_t> team_of_island;
+    std::vector<std::vector<int>> teams;
+    for (int member = 0; member < size_; ++member) {
+      const auto [entry, added] =
+          team_of_island.emplace(fabric_.island[members[member]], teams.size());
+      if (added) teams.emplace_back();
+      teams[entry->second].push_back(member);
+    }
+    collectives_ = std::make_unique<TieredCollectives>(std::move(teams), rank_, team_, *network_);
+  } else {
+    collectives_ = std::make_unique<ShmCollectives>(team_);
+  }
+  inline_bytes_ = collectives_->inline_bytes();
+}
+
+void HostBackend::RunTransfers(std::span<const CallData> transfers, Waiter& waiter) {
+  const bool on_cpu = transfers.front().signature.location == Location::kCpu;
+  if (on_cpu) CopyTransfersToSelf(transfers, rank_, {});
+  transfers_.clear();
+  for (const CallData& call : transfers) {
+    const int peer = call.signature.root;
+    if (peer == rank_) continue;
+    const bool sending = call.signature.kind == CallKind::kSend;
+    const ConstTensorView& view = sending ? call.input : call.output;
+    transfers_.push_back({.peer = peer,
+                          .sending = sending,
+                          .data = static_cast<std::byte*>(const_cast<void*>(view.data())),
+                          .bytes = on_cpu ? view.bytes() : 0,
+                          .call = &call,
+                          .number = waiter.group().CountTransfer(peer, sending)});
+  }
+  if (transfers_.empty()) return;
+  try {
+    network_->Exchange(transfers_, waiter);
+  } catch (const TransferMismatch& mismatch) {
+    throw MismatchError(
+        ReportTransferMismatch(waiter.group(), mismatch.peer, mismatch.own, mismatch.theirs));
+  }
+}
+
+void HostBackend::RunCollective(const CallData& call, Waiter& waiter) {
+  const bool on_cpu = call.signature.location == Location::kCpu;
+  const Collective collective = Collective::Of(call, rank_, size_);
+  const Vote vote(Hash(call.signature));
+  if (size_ == 1) {
+    if (on_cpu) CopyBytes(collective.output, collective.input, collective.InputBytes());
+  } else if (!call.recv_counts.empty()) {
+    const int64_t longest = CheckSplits(call, waiter);
+    if (on_cpu) collectives_->RunLarge(vote, collective, longest, waiter);
+  } else if (!(on_cpu ? Run(vote, collective, waiter) : Compare(vote, waiter).agreed())) {
+    ExplainMismatch(call, waiter);
+  }
+}
+
+int HostBackend::CheckAhead(const CallData& call, std::span<const CallData* const> later,
+                            Waiter& waiter) {
+  const int queued = std::min<int64_t>(std::ssize(later), Vote::kMaxQueued);
+  const Vote result = Compare(Vote(Hash(call.signature), queued), waiter);
+  if (!result.agreed()) ExplainMismatch(call, waiter);
+  if (result.queued == 0) return 0;
+  uint64_t hash = 0;
+  for (const CallData* next : later.first(result.queued)) hash = Mix(hash, Hash(next->signature));
+  return Compare(Vote(hash), waiter).agreed() ? static_cast<int>(result.queued) : 0;
+}
+
+Vote HostBackend::Compare(Vote vote, Waiter& waiter) {
+  vote = collectives_->Open(vote, {}, 0, waiter);
+  collectives_->Finish();
+  return vote;
+}
+
+bool HostBackend::Run(Vote vote, const Collective& call, Waiter& waiter) {
+  const int64_t largest = call.LargestInput();
+  if (largest > inline_bytes_)
+    return collectives_->RunLarge(vote, call, call.LongestPart(), waiter);
+
+  const std::span input(call.input, static_cast<size_t>(call.InputBytes()));
+  const bool agreed = collectives_->Open(vote, input, largest, waiter).agreed();
+  if (agreed && largest > 0 && call.Receives(rank_)) {
+    for (int member = 0; member < size_; ++member) {
+      if (!call.Sends(member)) continue;
+      sources_[member] =
+          (member == rank_ ? call.input : collectives_->PayloadOf(member)) + call.SourceOffset();
+      if (IsReduction(call.kind)) continue;
+      const Piece piece = call.RecvFrom(member);
+      CopyBytes(call.output + piece.offset, sources_[member], piece.bytes);
+    }
+    if (IsReduction(call.kind)) {
+      ReduceOnHost(call.reduction, sources_, {&call.output, 1}, call.RecvFrom(rank_).bytes);
+    }
+  }
+  collectives_->Finish();
+  return agreed;
+}
+
+// Empty if the members' votes differ.
+template <class T>
+std::vector<T> HostBackend::AllGather(Vote vote, std::span<const T> own, Waiter& waiter) {
+  std::vector<T> all(own.size() * size_);
+  const Collective gather = {.kind = CallKind::kAllGather,
+                             .rank = rank_,
+                             .size = size_,
+                             .count = static_cast<int64_t>(own.size_bytes()),
+                             .input = std::as_bytes(own).data(),
+                             .output = std::as_writable_bytes(std::span(all)).data()};
+  if (!Run(vote, gather, waiter)) all.clear();
+  return all;
+}
+
+// In an uneven AllToAll no rank knows another's tables. Each adds up a hash of what it sends and
+// takes away that of what it expects, so the total is 0 if all pairs match. Returns the longest
+// part of any rank.
+int64_t HostBackend::CheckSplits(const CallData& call, Waiter& waiter) {
+  struct Summary {
+    uint64_t balance;
+    int64_t longest;
+  } own = {0, Collective::Of(call, rank_, size_).LongestPart()};
+  for (int peer = 0; peer < size_; ++peer) {
+    own.balance += Mix(Mix(Mix(0, rank_), peer), call.counts[peer + 1] - call.counts[peer]);
+    own.balance -=
+        Mix(Mix(Mix(0, peer), rank_), call.recv_counts[peer + 1] - call.recv_counts[peer]);
+  }
+  const std::vector<Summary> all =
+      AllGather<Summary>(Vote(Hash(call.signature)), {&own, 1}, waiter);
+  Summary total = {0, 0};
+  for (const Summary& summary : all) {
+    total = {total.balance + summary.balance, std::max(total.longest, summary.longest)};
+  }
+  if (all.empty() || total.balance != 0) ExplainMismatch(call, waiter);
+  return total.longest;
+}
+
+// Every member has seen the mismatch, so all of them are here.
+void HostBackend::ExplainMismatch(const CallData& call, Waiter& waiter) {
+  const CallRecord record(call.signature, call.site);
+  const std::vector<CallRecord> records = AllGather<CallRecord>(Vote(0), {&record, 1}, waiter);
+  std::vector<int64_t> tables;
+  if (DifferOnlyInTables(records)) {
+    Counts own = call.counts;
+    own.insert(own.end(), call.recv_counts.begin(), call.recv_counts.end());
+    tables = AllGather<int64_t>(Vote(0), own, waiter);
+  }
+  throw MismatchError(ReportMismatch(waiter.group(), records, tables));
+}
+
+void HostBackend::Drain(Waiter& waiter) {
+  if (size_ == 1) return;
+  collectives_->Drain(waiter);
+  network_->Drain(waiter);
+}
+
+void HostBackend::Abandon() {
+  abandoned_ = true;
+  if (fabric_.arena) fabric_.arena->StopReuse();
+  if (network_) network_->Abandon();
+}
+
+}  // namespace rankwise::internal

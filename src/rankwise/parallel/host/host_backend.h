@@ -1,0 +1,73 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "rankwise/parallel/host/collectives.h"
+#include "rankwise/parallel/host/host_fabric.h"
+#include "rankwise/parallel/host/network.h"
+
+namespace rankwise::internal {
+
+// How the members of a group reach one of them.
+struct Endpoint {
+  int64_t block = Arena::kNowhere;
+  uint64_t salt = 0;
+  int64_t tag_base = 0;
+};
+
+// Whether the calls are a single collective that a hash alone can check.
+inline bool CanCheckAhead(std::span<const CallData> calls) {
+  return calls.size() == 1 && !IsTransfer(calls[0].signature.kind) && calls[0].recv_counts.empty();
+}
+
+// One group's calls on the CPU, and the checks of its calls on the GPU. One thread uses it at a
+// time. A disagreement throws a MismatchError, and after any error only Abandon() may be called.
+class HostBackend {
+ public:
+  // Reserves this rank's endpoint for a group of these world ranks.
+  HostBackend(HostFabric& fabric, std::span<const int> members, int rank);
+  ~HostBackend();
+
+  const Endpoint& endpoint() const { return endpoint_; }
+  void Connect(std::span<const int> members, std::span<const Endpoint> endpoints);
+
+  bool uses_mpi() const { return team_.size() < size_ && size_ > 1; }
+
+  // For calls on the GPU, these two only compare the members' signatures.
+  void RunTransfers(std::span<const CallData> transfers, Waiter& waiter);
+  void RunCollective(const CallData& call, Waiter& waiter);
+
+  // Compares `call`, and at the same time as many of the `later` collectives as all members have
+  // queued, if those agree. Returns that number.
+  int CheckAhead(const CallData& call, std::span<const CallData* const> later, Waiter& waiter);
+
+  // Waits until the memory can be used again.
+  void Drain(Waiter& waiter);
+  // Makes sure that nothing touches the failed call's buffers any more.
+  void Abandon();
+
+ private:
+  bool Run(Vote vote, const Collective& call, Waiter& waiter);
+  Vote Compare(Vote vote, Waiter& waiter);
+  template <class T>
+  std::vector<T> AllGather(Vote vote, std::span<const T> own, Waiter& waiter);
+  int64_t CheckSplits(const CallData& call, Waiter& waiter);
+  [[noreturn]] void ExplainMismatch(const CallData& call, Waiter& waiter);
+
+  HostFabric& fabric_;
+  int rank_;
+  int size_;
+  Endpoint endpoint_;
+  Arena::Block block_;
+  Team team_;
+  std::unique_ptr<Network> network_;
+  std::unique_ptr<Collectives> collectives_;  // Null in a group of one.
+  int64_t inline_bytes_ = 0;
+  bool abandoned_ = false;
+  std::vector<const std::byte*> sources_;
+  std::vector<Transfer> transfers_;
+};
+
+}  // namespace rankwise::internal

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "rankwise/parallel/mpi/session.h"
+#include "rankwise/parallel/shm/arena.h"
+
+namespace rankwise::internal {
+
+// What connects the job's ranks on the CPU. It lasts as long as the job.
+struct HostFabric {
+  std::unique_ptr<mpi::Session> session;  // Null in a world of one.
+  std::shared_ptr<Arena> arena;           // Null if this host's ranks share no memory.
+  std::map<int, std::unique_ptr<SharedMemory>> neighbours;  // Their arenas, by rank.
+  std::vector<int> island;  // By rank: the lowest rank that it shares memory with.
+};
+
+}  // namespace rankwise::internal

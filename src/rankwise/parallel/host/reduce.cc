@@ -1,0 +1,132 @@
+#include "rankwise/parallel/host/reduce.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "rankwise/parallel/reducers.h"
+
+// Highway compiles the loops below once per instruction set, and picks one at run time.
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "rankwise/parallel/host/reduce.cc"
+#define HWY_DISABLED_TARGETS (HWY_SSSE3 | HWY_SSE4 | HWY_AVX3_DL)  // NOLINT
+#include <hwy/foreach_target.h>
+// Only after foreach_target.h.
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace rankwise::internal::HWY_NAMESPACE {
+namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+constexpr int64_t kBlock = 1024;  // Elements whose values stay in the first-level cache.
+
+// Does whole vectors of a float16 sum, product or average with the processor's own conversions,
+// and returns how many elements that was.
+template <class Reducer>
+int64_t ReduceFloat16Vectors([[maybe_unused]] std::span<const std::byte* const> sources,
+                             [[maybe_unused]] Float16* out, [[maybe_unused]] int64_t first,
+                             [[maybe_unused]] int64_t count, [[maybe_unused]] int divisor) {
+  int64_t done = 0;
+#if (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2) || (HWY_ARCH_ARM_A64 && HWY_TARGET == HWY_NEON)
+  const hn::ScalableTag<float> floats;
+  const hn::Rebind<hwy::float16_t, decltype(floats)> halves;
+  const auto lanes = static_cast<int64_t>(hn::Lanes(floats));
+  const auto at = [&](size_t source) {
+    return reinterpret_cast<const hwy::float16_t*>(sources[source]) + first;
+  };
+  const hwy::float16_t* const a = at(0);
+  const hwy::float16_t* const b = at(1);
+  for (; done + lanes <= count; done += lanes) {
+    auto value = hn::PromoteTo(floats, hn::LoadU(halves, a + done));
+    for (size_t source = 1; source < sources.size(); ++source) {
+      const auto next =
+          hn::PromoteTo(floats, hn::LoadU(halves, (source == 1 ? b : at(source)) + done));
+      value =
+          Reducer::kOperator == ReduceOp::kProduct ? hn::Mul(value, next) : hn::Add(value, next);
+    }
+    if (Reducer::kOperator == ReduceOp::kAverage) {
+      value = hn::Div(value, hn::Set(floats, static_cast<float>(divisor)));
+    }
+    hn::StoreU(hn::DemoteTo(halves, value), halves, reinterpret_cast<hwy::float16_t*>(out) + done);
+  }
+#endif
+  return done;
+}
+
+template <class Reducer>
+void ReduceBlock(std::span<const std::byte* const> sources, typename Reducer::Element* out,
+                 int64_t first, int64_t count, int divisor) {
+  using Element = typename Reducer::Element;
+  if constexpr (std::same_as<Element, Float16> && std::same_as<typename Reducer::Value, float>) {
+    const int64_t done = ReduceFloat16Vectors<Reducer>(sources, out, first, count, divisor);
+    out += done;
+    first += done;
+    count -= done;
+  }
+  const auto at = [&](size_t source) {
+    return reinterpret_cast<const Element*>(sources[source]) + first;
+  };
+  const Element* const a = at(0);
+  const Element* const last = at(sources.size() - 1);
+  // `out` may equal a source, but never lies at an offset from one.
+  if (sources.size() == 2) {
+#pragma omp simd
+    for (int64_t i = 0; i < count; ++i) {
+      out[i] =
+          Reducer::Store(Reducer::Combine(Reducer::Load(a[i]), Reducer::Load(last[i])), divisor);
+    }
+    return;
+  }
+  alignas(64) typename Reducer::Value values[kBlock];
+  for (int64_t i = 0; i < count; ++i) values[i] = Reducer::Load(a[i]);
+  for (size_t source = 1; source + 1 < sources.size(); ++source) {
+    const Element* const next = at(source);
+    for (int64_t i = 0; i < count; ++i) {
+      values[i] = Reducer::Combine(values[i], Reducer::Load(next[i]));
+    }
+  }
+#pragma omp simd
+  for (int64_t i = 0; i < count; ++i) {
+    out[i] = Reducer::Store(Reducer::Combine(values[i], Reducer::Load(last[i])), divisor);
+  }
+}
+
+template <class Reducer>
+HWY_NOINLINE void ReduceWith(std::span<const std::byte* const> sources,
+                             std::span<std::byte* const> destinations, int64_t bytes, int divisor) {
+  using Element = typename Reducer::Element;
+  const auto count = static_cast<int64_t>(bytes / sizeof(Element));
+  for (int64_t first = 0; first < count; first += kBlock) {
+    const int64_t length = std::min(kBlock, count - first);
+    Element* const result = reinterpret_cast<Element*>(destinations.front()) + first;
+    ReduceBlock<Reducer>(sources, result, first, length, divisor);
+    for (std::byte* const destination : destinations.subspan(1)) {
+      std::memcpy(destination + first * sizeof(Element), result, length * sizeof(Element));
+    }
+  }
+}
+
+void Reduce(const Reduction& reduction, std::span<const std::byte* const> sources,
+            std::span<std::byte* const> destinations, int64_t bytes) {
+  VisitReducer(reduction.dtype, reduction.op, [&]<class Reducer>(Reducer /*reducer*/) {
+    ReduceWith<Reducer>(sources, destinations, bytes, reduction.divisor);
+  });
+}
+
+}  // namespace
+}  // namespace rankwise::internal::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace rankwise::internal {
+
+HWY_EXPORT(Reduce);
+
+void ReduceOnHost(const Reduction& reduction, std::span<const std::byte* const> sources,
+                  std::span<std::byte* const> destinations, int64_t bytes) {
+  HWY_DYNAMIC_DISPATCH(Reduce)(reduction, sources, destinations, bytes);
+}
+
+}  // namespace rankwise::internal
+#endif

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "rankwise/parallel/communicator.h"
+#include "rankwise/parallel/device_manager.h"
+#include "rankwise/parallel/group_manager.h"
+#include "rankwise/parallel/mesh.h"
+
+namespace rankwise {
+
+struct GroupOptions {
+  Flag host_only = false;  // For CPU tensors alone, which spares the group a NCCL communicator.
+  std::optional<Seconds> timeout = std::nullopt;  // By default the context's.
+};
+
+struct JobOptions {
+  Flag host_only = false;  // Gives the world no NCCL communicator. Other groups still get theirs.
+};
+
+// This process's membership of the job. Every rank makes one, and a process has one at a time.
+// Without mpirun it is a world of one, and MPI is not started.
+class Job {
+ public:
+  // Joins the job, sets the context's device_target and device_id, and binds that device.
+  explicit Job(const JobOptions& options = {});
+  explicit Job(std::unique_ptr<internal::JobState> state);  // See interop.h.
+
+  // Finishes this rank's calls and waits for the other ranks. If a call has failed, the process
+  // will not exit with 0.
+  ~Job();
+  Job(Job&&) noexcept;
+  Job& operator=(Job&&) = delete;
+
+  int rank() const { return devices().rank(); }
+  int size() const { return devices().size(); }
+  int local_rank() const { return devices().LocalRank(rank()); }
+  Location location() const;  // Where the target puts tensors.
+
+  Communicator world() const;
+  const DeviceManager& devices() const;
+  DeviceManager& devices();  // For SetStages().
+  // Every group that this rank is in. Do not read it while another thread makes or destroys one.
+  const GroupManager& groups() const;
+
+  // Called by the members alone, with the same world ranks in the same order. It blocks until all
+  // have called. For a known name with the same members, it returns that group.
+  Communicator NewGroup(const std::string& name, const std::vector<int>& ranks,
+                        const GroupOptions& options = {}, CallSite site = CallSite::Here());
+
+  // Called by all of `parent`. Ranks of one colour form a group, ordered by key and then by their
+  // rank in `parent`. A rank with a negative colour joins none.
+  std::optional<Communicator> Split(const Communicator& parent, const std::string& name, int color,
+                                    int key, const GroupOptions& options = {},
+                                    CallSite site = CallSite::Here());
+
+  // Called by every rank. The groups are named like "mesh(dp=4,tp=2).dp".
+  Mesh NewMesh(const std::vector<MeshAxis>& axes, const GroupOptions& options = {},
+               CallSite site = CallSite::Here());
+
+  // Finishes this rank's calls on the group and frees it. Ranks may destroy their groups in any
+  // order, or leave that to ~Job.
+  void DestroyGroup(const Communicator& group, CallSite site = CallSite::Here());
+
+  // Ends this rank's part because of an error that does not unwind through ~Job, such as one of
+  // another language. Calls that need this rank throw a PeerError that gives `reason`.
+  void Abandon(const std::string& reason);
+
+ private:
+  internal::JobState& state() const;
+
+  std::unique_ptr<internal::JobState> state_;
+};
+
+}  // namespace rankwise

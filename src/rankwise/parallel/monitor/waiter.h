@@ -1,0 +1,63 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "rankwise/parallel/monitor/watchlist.h"
+#include "rankwise/runtime/backoff.h"
+
+namespace rankwise::internal {
+
+// How a group's current call waits for its peers. Once a wait is long, it tells the monitor whom it
+// needs, and throws if the group has failed; so no wait outlasts the timeout.
+class Waiter {
+ public:
+  Waiter(WatchedGroup& group, Backoff::Style style) : group_(group), style_(style) {}
+
+  WatchedGroup& group() const { return group_; }
+  Need CollectiveNeed(int peer) const {
+    return {peer, Need::Type::kCollective, group_.current_call().collectives};
+  }
+
+  // Polls `ready`, which depends on `peer` getting on with the current collective.
+  template <class Ready>
+  void Until(int peer, const Ready& ready) {
+    UntilAny([&] { return std::vector{CollectiveNeed(peer)}; }, ready);
+  }
+
+  // Polls `ready`, which depends on what `needs()` lists.
+  template <class Needs, class Ready>
+  void UntilAny(const Needs& needs, const Ready& ready) {
+    Backoff backoff(style_);
+    std::optional<Watchlist::LongWait> long_wait;
+    while (!ready()) {
+      if (!backoff.Pause()) continue;
+      if (!long_wait) {
+        long_wait.emplace(group_.watchlist(), &group_);
+        group_.SetNeeds(needs());
+      }
+      long_wait->Tick();
+      if (group_.failed()) group_.failure().Throw();
+    }
+    if (long_wait) group_.SetNeeds({});
+  }
+
+ private:
+  WatchedGroup& group_;
+  Backoff::Style style_;
+};
+
+// Polls `ready` on behalf of a caller whose wait others bound: one for an earlier call of `group`
+// or, with none, for calls on the GPU.
+template <class Ready>
+void AwaitEarlierCalls(Watchlist& watchlist, const WatchedGroup* group, const Ready& ready) {
+  Backoff backoff(Backoff::Style::kYield);
+  std::optional<Watchlist::LongWait> long_wait;
+  while (!ready()) {
+    if (!backoff.Pause()) continue;
+    if (!long_wait) long_wait.emplace(watchlist, group);
+    long_wait->Tick();
+  }
+}
+
+}  // namespace rankwise::internal

@@ -1,0 +1,23 @@
+#include "rankwise/parallel/monitor/watchdog.h"
+
+#include "rankwise/context/log.h"
+#include "rankwise/parallel/monitor/process_exit.h"
+
+namespace rankwise::internal {
+
+Watchdog::Watchdog(Seconds warn_after, Seconds timeout, std::function<std::string()> describe)
+    : thread_("rankwise-guard", [=, describe = std::move(describe)](HelperThread& thread) {
+        const Clock::time_point start = Clock::now();
+        bool warned = false;
+        while (thread.Sleep(std::chrono::milliseconds(100))) {
+          const Seconds waited = Clock::now() - start;
+          if (waited >= timeout) {
+            EndProcess(fmt::format("timed out after {:.1f} s: {}", waited.count(), describe()));
+          }
+          if (waited >= warn_after && !std::exchange(warned, true)) {
+            Log(Message("after {:.1f} s, {}", waited.count(), describe()));
+          }
+        }
+      }) {}
+
+}  // namespace rankwise::internal

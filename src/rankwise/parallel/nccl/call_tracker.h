@@ -1,0 +1,93 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <vector>
+
+#include "rankwise/parallel/group_state.h"
+#include "rankwise/runtime/cuda/device.h"
+
+namespace rankwise::internal {
+
+// Follows each of this process's calls on the GPU until the members have been seen to agree on it
+// and the GPU has finished it. Calls are numbered from 1, and run on the GPU in that order.
+//
+// A thread of its own checks them, in the same order and by the same means as calls on the CPU. So
+// whatever would hang the GPU makes that thread wait, where the monitor can see why.
+class CallTracker {
+ public:
+  // `throw_nccl_errors` is called now and then on that thread, while calls are unfinished.
+  CallTracker(Watchlist& watchlist, bool check_in_background,
+              std::function<void()> throw_nccl_errors);
+
+  // One thread at a time brackets the launch of each call with these. Begin() waits if the GPU or
+  // the check is far behind, and gives nothing once a call has failed.
+  std::optional<uint64_t> Begin(GroupState& group, std::span<const CallData> calls, bool captured);
+  void End(Stream stream);
+  uint64_t last_eager() const { return last_eager_; }
+
+  // Makes `stream` wait for a call that was not captured.
+  void Order(uint64_t number, Stream stream);
+
+  uint64_t Poll();  // Returns how many calls the GPU has finished.
+  uint64_t verified() const { return verified_; }
+  void Hurry() {
+    if (checked_ < begun_) thread_->Wake();
+  }
+
+  // Later calls wait behind the one that failed and may use its result, so this fails every group.
+  void Fail(const Failure& failure);
+  const Failure* failure() const {
+    return failed_.load(std::memory_order_acquire) ? &failure_ : nullptr;
+  }
+
+  // Afterwards it holds no group, and calls neither CUDA nor the watchlist.
+  void Stop();
+
+ private:
+  static constexpr uint64_t kCapacity = 1024;
+
+  struct Entry {
+    std::shared_ptr<GroupState> group;
+    uint64_t turn = 0;
+    std::vector<CallData> calls;  // Without their tensors.
+    bool captured = false;
+    std::optional<gpu::Event> finished;
+    uint64_t collectives = 0;  // The group's count, once the calls have been checked.
+  };
+
+  Entry& At(uint64_t number) { return entries_[number % kCapacity]; }
+  void Work(HelperThread& thread);
+  void LookForErrors();
+  void FailOldest(const Error& error);
+  void CheckNext();
+  bool HasFinished(uint64_t number);
+  void WatchOldest();
+
+  Watchlist& watchlist_;
+  const bool check_in_background_;
+  const std::function<void()> throw_nccl_errors_;
+  std::vector<Entry> entries_ = std::vector<Entry>(kCapacity);
+  std::vector<const CallData*> later_;
+  uint64_t last_eager_ = 0;
+  std::atomic<uint64_t> begun_ = 0;
+  std::atomic<uint64_t> launched_ = 0;
+  alignas(64) std::atomic<uint64_t> checked_ = 0;  // Whether or not the members agreed.
+  std::atomic<uint64_t> verified_ = 0;
+
+  std::mutex poll_mutex_;  // Keeps an unfinished call's entry from being reused.
+  std::atomic<uint64_t> finished_ = 0;
+  uint64_t stalled_ = 0;
+  std::shared_ptr<GroupState> stalled_group_;
+  bool stopped_ = false;
+
+  std::once_flag failing_;
+  std::atomic<bool> failed_ = false;
+  Failure failure_;
+  std::optional<HelperThread> thread_;
+};
+
+}  // namespace rankwise::internal

@@ -1,0 +1,287 @@
+// The GPU backend: the order of calls on streams, and the life of NCCL's communicators.
+
+#include <list>
+
+#include "rankwise/context/log.h"
+#include "rankwise/parallel/monitor/watchdog.h"
+#include "rankwise/parallel/nccl/call_tracker.h"
+#include "rankwise/parallel/nccl/nccl_calls.h"
+#include "rankwise/runtime/cuda/device_storage.h"
+
+namespace rankwise::internal {
+namespace {
+
+constexpr Seconds kAbortLimit(10);
+constexpr auto kAbortTakes = std::chrono::seconds(2);
+
+struct NcclGroup : GpuGroup {
+  ncclComm* raw_comm() const override { return comm ? comm->get() : nullptr; }
+  Stream stream() const override { return own_stream; }
+
+  std::shared_ptr<NcclComm> comm;  // Null in a group of one.
+  gpu::OwnedStream own_stream{/*high_priority=*/true};
+  gpu::Event captured_call;  // The latest.
+  bool captured = false;
+};
+
+// A call into NCCL that may never return, on a thread that can be left behind.
+class Errand {
+ public:
+  explicit Errand(std::function<void()> body)
+      : thread_(StartThread("rankwise-nccl", [done = done_, body = std::move(body)] {
+          try {
+            gpu::BindHelperThread();
+            body();
+          } catch (const Error& error) {
+            Log(error.what());
+          }
+          *done = true;
+        })) {}
+  ~Errand() { done() ? thread_.join() : thread_.detach(); }
+
+  bool done() const { return *done_; }
+
+ private:
+  std::shared_ptr<std::atomic<bool>> done_ = std::make_shared<std::atomic<bool>>(false);
+  std::thread thread_;
+};
+
+class NcclBackend : public GpuBackend,
+                    public gpu::StreamWatcher,
+                    public std::enable_shared_from_this<NcclBackend> {
+ public:
+  NcclBackend(Watchlist& watchlist, bool check_in_background)
+      : watchlist_(watchlist),
+        tracker_(watchlist, check_in_background, [this] { ThrowNcclErrors(); }) {}
+
+  GroupId NewGroupId() override {
+    gpu::Bind();
+    ncclUniqueId id;
+    CheckNccl(ncclGetUniqueId(&id), "ncclGetUniqueId");
+    return std::bit_cast<GroupId>(id);
+  }
+
+  std::unique_ptr<GpuGroup> Join(const GroupId& id, int rank, int size) override {
+    gpu::Bind();
+    auto group = std::make_unique<NcclGroup>();
+    if (size == 1) return group;
+    group->comm = std::make_shared<NcclComm>(std::bit_cast<ncclUniqueId>(id), rank, size);
+    const std::lock_guard lock(issue_mutex_);
+    comms_.push_back(group->comm);
+    return group;
+  }
+
+  // Destroying waits for the other members, so each communicator gets a thread, and ranks may
+  // choose different orders.
+  void Leave(std::unique_ptr<GpuGroup> leaving) override {
+    const auto& group = static_cast<const NcclGroup&>(*leaving);
+    // At the job's end, a graph that is still alive would keep the thread for ever.
+    if (!group.comm || aborting_ || (stopped_ && group.captured)) return;
+    const std::lock_guard lock(issue_mutex_);
+    if (std::erase(comms_, group.comm) == 0) return;
+    std::list<Errand>& errands = group.captured ? departures_of_captured_ : departures_;
+    errands.remove_if(std::mem_fn(&Errand::done));
+    errands.emplace_back([comm = group.comm] { comm->Destroy(); });
+  }
+
+  Ticket Enqueue(GroupState& state, std::span<CallData> calls, Stream stream,
+                 bool detached) override {
+    auto& group = static_cast<NcclGroup&>(*state.gpu_group());
+    gpu::Bind();
+    for (const CallData& call : calls) ForEachView(call, gpu::RequireOnDevice);
+    const uint64_t capture = gpu::CaptureId(stream);
+
+    const std::lock_guard lock(issue_mutex_);
+    ThrowIfFailed();
+    if (detached) {
+      handover_.Record(stream);
+      stream = group.own_stream;
+      handover_.Precede(stream);
+    }
+    const uint64_t stream_id = OrderAfterLastCall(stream, capture);
+    for (const CallData& call : calls) {
+      ForEachView(call, [&](const ConstTensorView& view) { gpu::BeginUse(view, stream); });
+    }
+    const NcclCalls launch(calls, group.comm.get(), state.rank(), state.members().size(), stream);
+    const std::optional<uint64_t> number = tracker_.Begin(state, calls, capture != 0);
+    if (number) {
+      try {
+        launch.Launch();
+        for (const CallData& call : calls) {
+          ForEachView(call, [&](const ConstTensorView& view) { gpu::EndUse(view, stream); });
+        }
+        if (capture != 0) NoteCapturedCall(group, *number, stream, capture);
+        tracker_.End(stream);
+        last_stream_ = stream_id;
+        return {.number = *number, .location = Location::kGpu, .captured = capture != 0};
+      } catch (const Error& error) {
+        FailLaunch(state, error);
+      }
+    }
+    ThrowFailure();
+  }
+
+  void Order(GroupState& state, Ticket ticket, Stream stream) override {
+    ThrowIfFailed();
+    gpu::Bind();
+    if (ticket.captured)
+      return static_cast<NcclGroup&>(*state.gpu_group()).captured_call.Precede(stream);
+    tracker_.Order(ticket.number, stream);
+  }
+
+  bool IsComplete(Ticket ticket) override {
+    if (ticket.captured) Throw<RuntimeError>("a captured call completes only when its graph runs");
+    if (Succeeded(ticket.number)) return true;
+    ThrowIfFailed();
+    return false;
+  }
+
+  bool IsSettled(Ticket ticket) override {
+    return Succeeded(ticket.number) || tracker_.failure() != nullptr;
+  }
+
+  void Synchronize(Ticket ticket) override {
+    if (IsComplete(ticket)) return;
+    HurryChecks();
+    AwaitEarlierCalls(watchlist_, nullptr, [&] { return IsComplete(ticket); });
+  }
+
+  void HurryChecks() override { tracker_.Hurry(); }
+
+  void ThrowIfFailed() override {
+    if (tracker_.failure() != nullptr) ThrowFailure();
+  }
+
+  void AwaitStream(const std::function<bool()>& is_idle) override {
+    HurryChecks();
+    AwaitEarlierCalls(watchlist_, nullptr, [&] {
+      ThrowIfFailed();
+      return is_idle();
+    });
+    // Only a call that has finished can have written anything. A later one may wait for a peer that
+    // is waiting for this thread.
+    const uint64_t needed = std::max<uint64_t>(tracker_.Poll(), last_captured_);
+    AwaitEarlierCalls(watchlist_, nullptr, [&] {
+      ThrowIfFailed();
+      return tracker_.verified() >= needed;
+    });
+  }
+
+  void Stop(bool failed) override {
+    gpu::SetStreamWatcher(nullptr);
+    tracker_.Stop();
+    stopped_ = true;
+    if (!failed) return;
+    StartAbort();
+    const Clock::time_point deadline = Clock::now() + kAbortTakes;
+    for (Backoff backoff(Backoff::Style::kSleep); !abort_->done() && Clock::now() < deadline;) {
+      backoff.Pause();
+    }
+  }
+
+  void AwaitDepartures() override {
+    for (Backoff backoff(Backoff::Style::kSleep); !departures_.empty(); backoff.Pause()) {
+      departures_.remove_if(std::mem_fn(&Errand::done));
+    }
+  }
+
+ private:
+  template <class Visit>
+  static void ForEachView(const CallData& call, const Visit& visit) {
+    visit(call.output);
+    if (call.input.data() != call.output.data()) visit(call.input);
+  }
+
+  bool Succeeded(uint64_t number) {
+    return tracker_.Poll() >= number && tracker_.verified() >= number;
+  }
+
+  // Kernels of different communicators deadlock if ranks' GPUs start them in different orders, so
+  // each call waits for the one before. No dependency may cross a capture's edge.
+  // Returns the id of the stream that the latest eager call will then be on.
+  uint64_t OrderAfterLastCall(Stream stream, uint64_t capture) {
+    if (capture != 0) {
+      if (capture == last_capture_) last_captured_call_.Precede(stream);
+      return last_stream_;
+    }
+    // A handle will not do: it may be a new stream's, or stand for each thread's own.
+    unsigned long long id = 0;
+    gpu::Check(cudaStreamGetId(stream.handle(), &id), "cudaStreamGetId");
+    if (id != last_stream_) tracker_.Order(tracker_.last_eager(), stream);
+    return id;
+  }
+
+  void NoteCapturedCall(NcclGroup& group, uint64_t number, Stream stream, uint64_t capture) {
+    group.captured = true;
+    group.captured_call.Record(stream);
+    last_captured_call_.Record(stream);
+    last_capture_ = capture;
+    last_captured_ = number;
+  }
+
+  // NCCL may have tripped over a mismatch or a lost peer, which explain more than its own error.
+  void FailLaunch(GroupState& state, const Error& error) {
+    HurryChecks();
+    const Clock::time_point deadline = Clock::now() + std::chrono::milliseconds(500);
+    WatchedGroup& group = state.watch();
+    AwaitEarlierCalls(watchlist_, nullptr,
+                      [&] { return group.failed() || Clock::now() > deadline; });
+    tracker_.Fail(group.failed() ? group.failure()
+                                 : LocalFailure(watchlist_, group.members().name(), error));
+  }
+
+  void ThrowNcclErrors() {
+    const std::unique_lock lock(issue_mutex_, std::try_to_lock);
+    if (!lock) return;
+    for (const std::shared_ptr<NcclComm>& comm : comms_) comm->ThrowIfAsyncError();
+  }
+
+  // Aborting releases the streams over garbage, so it waits until the program is being told.
+  [[noreturn]] void ThrowFailure() {
+    if (!stopped_) {
+      watchlist_.NoteDelivery();
+      StartAbort();
+    }
+    tracker_.failure()->Throw();
+  }
+
+  void StartAbort() {
+    std::call_once(abort_once_, [&] {
+      aborting_ = true;
+      abort_.emplace([self = shared_from_this()] {
+        const Watchdog watchdog(kForever, kAbortLimit, [] { return "NCCL's abort is stuck"; });
+        const std::lock_guard lock(self->issue_mutex_);  // No thread may be inside NCCL.
+        NcclComm::AbortAll(std::exchange(self->comms_, {}));
+      });
+    });
+  }
+
+  Watchlist& watchlist_;  // Only until Stop().
+  std::atomic<bool> stopped_ = false;
+
+  std::mutex issue_mutex_;  // NCCL allows no parallel launches on one device.
+  std::vector<std::shared_ptr<NcclComm>> comms_;
+  gpu::Event handover_;
+  uint64_t last_stream_ = 0;
+  gpu::Event last_captured_call_;
+  uint64_t last_capture_ = 0;
+  std::atomic<uint64_t> last_captured_ = 0;
+
+  std::list<Errand> departures_;
+  std::list<Errand> departures_of_captured_;
+  std::once_flag abort_once_;
+  std::atomic<bool> aborting_ = false;
+  std::optional<Errand> abort_;
+  CallTracker tracker_;
+};
+
+}  // namespace
+
+std::shared_ptr<GpuBackend> GpuBackend::Create(Watchlist& watchlist, bool check_in_background) {
+  gpu::Bind();
+  auto backend = std::make_shared<NcclBackend>(watchlist, check_in_background);
+  gpu::SetStreamWatcher(backend);
+  return backend;
+}
+
+}  // namespace rankwise::internal

@@ -1,0 +1,91 @@
+#include "rankwise/parallel/shm/arena.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "rankwise/context/log.h"
+#include "rankwise/runtime/memory_budget.h"
+
+namespace rankwise::internal {
+namespace {
+
+constexpr int64_t kGrain = 4096;
+constexpr int64_t kReturnPagesFrom = int64_t{2} << 20;
+
+class ArenaStorage : public Storage {
+ public:
+  ArenaStorage(std::shared_ptr<Arena> arena, Arena::Block block, int64_t bytes)
+      : charge_(Location::kCpu, bytes), arena_(std::move(arena)), block_(std::move(block)) {}
+
+  void* data() const override { return block_.data(); }
+
+ private:
+  MemoryCharge charge_;
+  std::shared_ptr<Arena> arena_;
+  Arena::Block block_;
+};
+
+}  // namespace
+
+Arena::Arena(std::unique_ptr<SharedMemory> memory) : memory_(std::move(memory)) {
+  free_[0] = memory_->size();
+}
+
+Arena::Block Arena::Take(int64_t bytes) {
+  Block block = TakeBelow(bytes, memory_->size());
+  if (!block)
+    Throw<RuntimeError>("this rank's {} bytes of shared memory are used up", memory_->size());
+  return block;
+}
+
+std::shared_ptr<Storage> Arena::AllocateTensor(int64_t bytes) {
+  Block block = TakeBelow(bytes, memory_->size() / 4 * 3);
+  if (!block) return nullptr;
+  return std::make_shared<ArenaStorage>(shared_from_this(), std::move(block), bytes);
+}
+
+bool Arena::ReserveKeptLane() {
+  if (--kept_lanes_left_ >= 0) return true;
+  ReturnKeptLane();
+  return false;
+}
+
+Arena::Block Arena::TakeBelow(int64_t bytes, int64_t limit) {
+  bytes = std::max((bytes + kGrain - 1) / kGrain * kGrain, kGrain);
+  const std::lock_guard lock(mutex_);
+  Block block;
+  for (auto hole = free_.begin(); hole != free_.end() && hole->first <= limit - bytes; ++hole) {
+    if (hole->second < bytes) continue;
+    block.arena_ = this;
+    block.offset_ = hole->first;
+    block.bytes_ = bytes;
+    auto rest = free_.extract(hole);
+    rest.key() += bytes;
+    if ((rest.mapped() -= bytes) > 0) free_.insert(std::move(rest));
+    break;
+  }
+  return block;
+}
+
+void Arena::Release(int64_t offset, int64_t bytes) {
+  // A forked child shares these pages with its parent, which still uses them.
+  if (bytes >= kReturnPagesFrom && getpid() == memory_->address().pid) {
+    const int64_t page = sysconf(_SC_PAGESIZE);
+    const int64_t begin = (offset + page - 1) / page * page;
+    madvise(memory_->data() + begin, (offset + bytes) / page * page - begin, MADV_REMOVE);
+  }
+  if (!reuse_) return;
+  const std::lock_guard lock(mutex_);
+  auto hole = free_.emplace(offset, bytes).first;
+  if (hole != free_.begin() && std::prev(hole)->first + std::prev(hole)->second == offset) {
+    std::prev(hole)->second += bytes;
+    hole = std::prev(free_.erase(hole));
+  }
+  const auto next = std::next(hole);
+  if (next != free_.end() && next->first == hole->first + hole->second) {
+    hole->second += next->second;
+    free_.erase(next);
+  }
+}
+
+}  // namespace rankwise::internal

@@ -1,0 +1,64 @@
+#pragma once
+
+#include "rankwise/parallel/host/pipe.h"
+#include "rankwise/parallel/shm/shm_collectives.h"
+
+namespace rankwise::internal {
+
+// A pipe through shared memory. Both ends post a notice of each message and read the other's, so
+// each sees a mismatch for itself. A short message travels in the sender's notice, a long one
+// through a ring of chunks, and a communication tensor is read where it lies.
+class ShmPipe final : public Pipe {
+ public:
+  // The size of a group's block: the collectives' control, then two ends for each mate.
+  static int64_t BlockBytes(int team_size) {
+    return sizeof(ShmCollectives::Control) + 2 * sizeof(End) * team_size;
+  }
+
+  ShmPipe(const Team& team, int mate, bool sending);
+
+  void Start(const Transfer& transfer) override;
+  Progress Advance(const Transfer& transfer) override;
+  CallRecord PeerCall() const override { return other_.notices[messages_ % 2].call; }
+  bool Drained() const override { return !other_.finished.Below(peer_.salt, messages_); }
+
+ private:
+  static constexpr int64_t kInlineBytes = 2048;
+
+  struct Source {
+    int64_t offset;  // In the sender's arena.
+    bool whole;      // Otherwise it is the ring's.
+  };
+  struct End {
+    struct alignas(128) Notice {
+      Counter number;
+      uint64_t hash;
+      std::byte payload[kInlineBytes];  // The message, or its Source.
+      CallRecord call;
+    };
+    alignas(128) Counter chunks;
+    alignas(128) Counter finished;
+    Notice notices[2];
+  };
+  static End& EndOf(const Team::Mate& owner, int mate, bool sending);
+
+  bool WriteChunk(const Transfer& transfer);
+  bool ReadChunk(const Transfer& transfer);
+  Progress Finish();
+
+  Arena& arena_;
+  const Team::Mate& peer_;
+  uint64_t salt_;
+  End& own_;
+  const End& other_;
+  uint64_t messages_ = 0;
+  uint64_t chunks_ = 0;  // Written or read, over all messages.
+
+  // The current message.
+  bool matched_ = false;
+  int64_t moved_ = 0;
+  Source source_ = {};
+  Arena::Block ring_;
+};
+
+}  // namespace rankwise::internal

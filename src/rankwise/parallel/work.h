@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <utility>
+
+#include "rankwise/runtime/tensor_view.h"
+
+namespace rankwise {
+namespace internal {
+
+class GroupState;
+
+// Identifies a call among its group's on the CPU, or among the process's on the GPU.
+struct Ticket {
+  uint64_t number = 0;
+  Location location = Location::kCpu;
+  bool captured = false;  // It went into a CUDA graph.
+};
+
+}  // namespace internal
+
+// An asynchronous call. Each function throws the call's error, if it has failed. Dropping a Work
+// neither waits for the call nor cancels it.
+class Work {
+ public:
+  Work() = default;  // Complete.
+  Work(std::shared_ptr<internal::GroupState> group, internal::Ticket ticket, Stream stream)
+      : group_(std::move(group)), ticket_(ticket), stream_(stream) {}
+
+  // On the CPU, blocks until the call is complete. On the GPU, orders a stream after it: the call's
+  // own `.stream`, or the given one.
+  void Wait() const { Wait(stream_); }
+  void Wait(Stream stream) const;
+
+  // Blocks the host until the call is complete and verified.
+  void Synchronize() const;
+
+  bool IsComplete() const;
+
+ private:
+  std::shared_ptr<internal::GroupState> group_;
+  internal::Ticket ticket_;
+  Stream stream_;
+};
+
+}  // namespace rankwise
