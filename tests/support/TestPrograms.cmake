@@ -25,10 +25,11 @@ function(rankwise_test_program name)
   endif()
 endfunction()
 
-# Registers COMMAND as a test, under mpirun if RANKS is given. LABELS is `cpu` by default;
-# `simulated-gpu` marks tests on the simulated GPU.
+# Registers COMMAND as a test, under mpirun if RANKS is given, or on pretend HOSTS such as 3,1.
+# LABELS is `cpu` by default; `simulated-gpu` marks tests on the simulated GPU, and `large` those
+# that need gigabytes.
 function(rankwise_test name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "RANKS" "COMMAND;ENVIRONMENT;LABELS")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "RANKS;HOSTS" "COMMAND;ENVIRONMENT;LABELS")
   if(NOT arg_LABELS)
     set(arg_LABELS cpu)
   endif()
@@ -38,6 +39,8 @@ function(rankwise_test name)
   endif()
   if(arg_RANKS)
     set(launcher ${PROJECT_SOURCE_DIR}/scripts/mpirun-local -n ${arg_RANKS})
+  elseif(arg_HOSTS)
+    set(launcher ${PROJECT_SOURCE_DIR}/scripts/pretend-hosts ${arg_HOSTS})
   endif()
   add_test(NAME ${name} COMMAND ${launcher} ${program} ${arg_COMMAND})
   set_tests_properties(${name} PROPERTIES

@@ -1,0 +1,42 @@
+rankwise_test_program(registry_test SOURCES registry_test.cc LIBRARIES GTest::gmock_main)
+rankwise_test(registry COMMAND registry_test
+              ENVIRONMENT RANKWISE_DEVICE_TARGET=CPU "RC_PARAMS=seed=1")
+
+set(support ${PROJECT_SOURCE_DIR}/tests/support)
+rankwise_test_program(conformance_test
+  SOURCES conformance_test.cc job_test.cc large_test.cc reference.cc trial.cc ${support}/job_main.cc
+  CUDA_SOURCES ${support}/user_stream_cuda.cc
+  NO_CUDA_SOURCES ${support}/user_stream_no_cuda.cc)
+
+set(suite conformance_test --gtest_filter=-Large.*)
+set(large conformance_test --gtest_filter=Large.*)
+set(cpu RANKWISE_DEVICE_TARGET=CPU RANKWISE_TIMEOUT=100)
+set(no_shared_memory ${cpu} RANKWISE_SHARED_MEMORY=0)
+foreach(ranks 1 2 3 4 7)
+  rankwise_test(conformance_${ranks} RANKS ${ranks} COMMAND ${suite} ENVIRONMENT ${cpu})
+  if(ranks GREATER 1)
+    rankwise_test(conformance_${ranks}_mpi RANKS ${ranks} COMMAND ${suite}
+                  ENVIRONMENT ${no_shared_memory})
+  endif()
+endforeach()
+foreach(hosts 2,2 3,1,3)
+  rankwise_test(conformance_hosts_${hosts} HOSTS ${hosts} COMMAND ${suite} ENVIRONMENT ${cpu})
+endforeach()
+rankwise_test(conformance_large RANKS 2 COMMAND ${large} ENVIRONMENT ${cpu} LABELS large)
+rankwise_test(conformance_large_mpi RANKS 2 COMMAND ${large} ENVIRONMENT ${no_shared_memory}
+              LABELS large)
+
+if(TARGET conformance_test_simulated)
+  list(TRANSFORM suite REPLACE "^conformance_test$" conformance_test_simulated)
+  set(gpu RANKWISE_DEVICE_TARGET=GPU RANKWISE_TIMEOUT=100)
+  foreach(ranks 1 2 3 7)
+    rankwise_test(conformance_${ranks}_simulated RANKS ${ranks} COMMAND ${suite}
+                  ENVIRONMENT ${gpu} LABELS simulated-gpu)
+  endforeach()
+  rankwise_test(conformance_single_card_simulated RANKS 4 COMMAND ${suite} LABELS simulated-gpu
+                ENVIRONMENT ${gpu} RANKWISE_SINGLE_CARD=1 SIMULATED_GPU_COUNT=1)
+  rankwise_test(conformance_nonblocking_nccl_simulated RANKS 2 COMMAND ${suite}
+                ENVIRONMENT ${gpu} NCCL_COMM_BLOCKING=0 LABELS simulated-gpu)
+  rankwise_test(conformance_hosts_simulated HOSTS 2,2 COMMAND ${suite}
+                ENVIRONMENT ${gpu} LABELS simulated-gpu)
+endif()
