@@ -53,9 +53,13 @@ struct FeistelCipher {
     return reduced < sum ? reduced : sum;
   }
 
-  RANKWISE_HOST_DEVICE void TwoRounds(Word& row, Word& column, int first) const {
-    row = Rotate(row, column, keys[first], rows);
-    column = Rotate(column, row, keys[first + 1], columns);
+  // Calls `rotate` with Rotate's arguments for each round, on one cell or on arrays of them.
+  template <class Words, class Rotation>
+  RANKWISE_HOST_DEVICE void ForEachRound(Words& row, Words& column, const Rotation& rotate) const {
+    for (int round = 0; round < rounds; round += 2) {
+      rotate(row, column, keys[round], rows);
+      rotate(column, row, keys[round + 1], columns);
+    }
   }
 
   RANKWISE_HOST_DEVICE Wide Join(Word row, Word column) const {
@@ -72,7 +76,9 @@ struct FeistelCipher {
     Word column = 0;
     Split(index, row, column);
     do {
-      for (int round = 0; round < rounds; round += 2) TwoRounds(row, column, round);
+      ForEachRound(row, column, [](Word& position, Word line, Key key, Word side) {
+        position = Rotate(position, line, key, side);
+      });
     } while (Join(row, column) >= n);
     return Join(row, column);
   }

@@ -19,9 +19,12 @@ struct ReversePlan {
     int64_t stride = 0;  // In the input, in bytes. Negative if reversed.
   };
 
+  // The tensor's dimensions, the bytes of an element, and two that loops may look at.
+  static constexpr int kDims = Shape::kMaxRank + 3;
+
   int rank = 0;
   int64_t origin = 0;  // The source of the output's first byte.
-  Dim dims[Shape::kMaxRank + 2];
+  Dim dims[kDims];
 
   RANKWISE_HOST_DEVICE int64_t extent(int dim) const { return dims[dim].extent.value(); }
   RANKWISE_HOST_DEVICE int64_t unit_bytes() const { return extent(0); }

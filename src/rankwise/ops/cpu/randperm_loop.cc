@@ -51,19 +51,23 @@ void Enumerate(const FeistelCipher<Word>& cipher, int64_t first, int count, Cell
   }
 }
 
+// Not inlined, or the compiler fuses several rounds into one long chain.
 template <class Word>
-HWY_NOINLINE void Encrypt(const FeistelCipher<Word>& HWY_RESTRICT cipher, int count,
-                          Cells<Word>& HWY_RESTRICT cells) {
-  const int padded = WholeGroups(count);
-  for (int round = 0; round < cipher.rounds; round += 2) {
-    for (int i = 0; i < padded; ++i) {
-      Word row = cells.rows[i];
-      Word column = cells.columns[i];
-      cipher.TwoRounds(row, column, round);
-      cells.rows[i] = row;
-      cells.columns[i] = column;
+HWY_NOINLINE void RotateAll(Word* HWY_RESTRICT positions, const Word* HWY_RESTRICT lines, int count,
+                            typename FeistelCipher<Word>::Key key, Word side) {
+  for (int group = 0; group < count; group += kGroup) {
+    for (int64_t i = group; i < int64_t{group} + kGroup; ++i) {
+      positions[i] = FeistelCipher<Word>::Rotate(positions[i], lines[i], key, side);
     }
   }
+}
+
+template <class Word>
+void Encrypt(const FeistelCipher<Word>& cipher, int count, Cells<Word>& cells) {
+  cipher.ForEachRound(cells.rows, cells.columns,
+                      [count](Word* positions, const Word* lines, auto key, Word side) {
+                        RotateAll(positions, lines, count, key, side);
+                      });
 }
 
 // Encrypts the cells that lie beyond n again, together, until none does. They are all in the grid's

@@ -22,18 +22,20 @@ namespace hn = hwy::HWY_NAMESPACE;
 constexpr int kWidth = 16;
 
 struct Mover {
-  explicit Mover(const uint8_t* order) : order(order) {}
+  Mover() = default;
+  explicit Mover(const uint8_t* given) { std::memcpy(order, given, kWidth); }
   template <bool kPermute>
   HWY_INLINE void Move(const uint8_t* HWY_RESTRICT from, uint8_t* HWY_RESTRICT to) const {
     for (int i = 0; i < kWidth; ++i) to[i] = from[kPermute ? order[i] : i];
   }
-  const uint8_t* order;
+  uint8_t order[kWidth] = {};
 };
 #else
 constexpr int kWidth = HWY_ARCH_X86 && HWY_MAX_BYTES >= 32 ? 32 : 16;
 
 // Holds no vectors, which SVE would not allow. A local copy stays in registers all the same.
 struct Mover {
+  Mover() = default;
   // x86 shuffles within blocks of 16 bytes, so 32 take one shuffle for each block of origin.
   explicit Mover(const uint8_t* order) {
     constexpr uint8_t kZero = 0x80;
@@ -56,121 +58,170 @@ struct Mover {
     hn::StoreU(moved, tag, to);
   }
 
-  uint8_t from_same[kWidth];
-  uint8_t from_other[kWidth];
+  uint8_t from_same[kWidth] = {};
+  uint8_t from_other[kWidth] = {};
 };
 #endif
 
-// One loop serves every shape. The innermost dimensions that fit in a vector make a "cell", the
-// next makes a "line" of cells, and each step rearranges as many whole cells as a vector holds.
-// What a step stores beyond its cells, the next step overwrites.
+// Produces the result in order, from some byte on. One loop serves every shape: the innermost
+// dimensions that fit in a vector make a "cell", the next makes a "line" of cells, and each step
+// rearranges as many whole cells as a vector holds. What a step stores beyond its cells, the next
+// step overwrites.
 class Reverser {
  public:
   Reverser(const ReversePlan& plan, const ConstTensorView& input)
       : plan_(plan), input_(static_cast<const uint8_t*>(input.data())), bytes_(input.bytes()) {
-    int dim = 0;
-    for (; dim < plan.rank && cell_ * plan.extent(dim) <= kWidth; ++dim) {
-      Repeat(plan.extent(dim), dim % 2 == 1, cell_);
-      cell_ *= static_cast<int>(plan.extent(dim));
+    for (; line_dim_ < plan.rank && cell_ * plan.extent(line_dim_) <= kWidth; ++line_dim_) {
+      Repeat(plan.extent(line_dim_), backward());
+      cell_ *= static_cast<int>(plan.extent(line_dim_));
     }
-    cell_lead_ = order_[0];
-    backward_ = dim % 2 == 1;
-    permutes_ = dim > 0;
-    line_ = cell_ * plan.extent(dim);
-    lines_in_slab_ = dim < plan.rank ? plan.extent(dim + 1) : 1;
-    line_stride_ = dim < plan.rank ? plan.dims[dim + 1].stride : 0;
-    Repeat(kWidth / cell_, backward_, cell_);
+    line_ = cell_ * plan.extent(line_dim_);
     step_ = kWidth / cell_ * cell_;
+    Repeat(kWidth / cell_, backward());
     // Going backward, a step's cells are the last bytes of the vector that it loads.
-    for (int i = 0; backward_ && i < step_; ++i) order_[i] += kWidth - step_;
+    for (int i = 0; backward() && i < step_; ++i) order_[i] += kWidth - step_;
+    mover_ = Mover(order_);
+    lookahead_ = ChooseLookahead(plan);
   }
 
   int cell() const { return cell_; }
 
-  // Writes bytes [begin, end) of the result, which are whole cells, from `to` on. It may spoil what
-  // follows them, up to `limit`.
-  void Write(int64_t begin, int64_t end, uint8_t* to, const uint8_t* limit) const {
-    if (backward_) {
-      WriteLines<true, true>(begin, end, to, limit);
-    } else if (permutes_) {
-      WriteLines<true, false>(begin, end, to, limit);
+  // Goes to a byte of the result at which a cell starts.
+  void Seek(int64_t byte) {
+    in_line_ = byte % line_;
+    line_load_ = plan_.SourceOf(byte - in_line_) - order_[0];
+    int64_t outer = byte / line_;
+    for (int dim = line_dim_ + 1; dim < plan_.rank; outer /= plan_.extent(dim++)) {
+      index_[dim] = outer % plan_.extent(dim);
+    }
+  }
+
+  // Writes the next `bytes`, which are whole cells. It may spoil what follows, up to `limit`.
+  HWY_NOINLINE void Write(int64_t bytes, uint8_t* to, const uint8_t* limit) {
+    if (backward()) {
+      WriteLines<true, -1>(bytes, to, limit);
+    } else if (line_dim_ > 0) {
+      WriteLines<true, 1>(bytes, to, limit);
     } else {
-      WriteLines<false, false>(begin, end, to, limit);
+      WriteLines<false, 1>(bytes, to, limit);
     }
   }
 
  private:
-  // Extends the order of the first `bytes` bytes to `times` as many.
-  void Repeat(int64_t times, bool reversed, int bytes) {
+  bool backward() const { return line_dim_ % 2 == 1; }
+
+  // Extends the order of one cell to that of `times` cells.
+  void Repeat(int64_t times, bool reversed) {
     for (int64_t copy = times - 1; copy >= 0; --copy) {
-      const int64_t source = (reversed ? times - 1 - copy : copy) * bytes;
-      for (int i = 0; i < bytes; ++i) order_[copy * bytes + i] = order_[i] + source;
+      const int64_t source = (reversed ? times - 1 - copy : copy) * cell_;
+      for (int i = 0; i < cell_; ++i) order_[copy * cell_ + i] = order_[i] + source;
     }
   }
 
-  template <bool kPermute, bool kBackward>
-  void WriteLines(int64_t at, int64_t end, uint8_t* to, const uint8_t* limit) const {
-    const Mover mover(order_);
+  // The distance to input that is needed soon. Reading short lines against the direction of their
+  // neighbours defeats the processor's own prefetching.
+  static int64_t ChooseLookahead(const ReversePlan& plan) {
+    constexpr int64_t kDistance = 2048;
+    int dim = 0;
+    while (dim + 1 < plan.rank && std::abs(plan.dims[dim + 1].stride) <= 4 * kDistance) ++dim;
+    const int64_t stride = plan.dims[dim].stride;
+    return stride * (1 + kDistance / std::abs(stride));
+  }
+
+  template <bool kPermute, int kDirection>
+  void WriteLines(int64_t left, uint8_t* to, const uint8_t* limit) {
+    const int next_dim = line_dim_ + 1;
+    while (left > 0) {
+      // A piece of one line, or whole ones as far as they are evenly spaced.
+      const int64_t bytes = std::min(line_ - in_line_, left);
+      int64_t lines = bytes == line_ ? plan_.extent(next_dim) - index_[next_dim] : 1;
+      if (lines * bytes > left) lines = left / bytes;
+      MoveLines<kPermute, kDirection>(line_load_ + kDirection * in_line_, lines, bytes, to, limit);
+      to += lines * bytes;
+      left -= lines * bytes;
+      in_line_ += bytes;
+      if (in_line_ == line_) SkipLines(lines);
+    }
+  }
+
+  HWY_INLINE void SkipLines(int64_t count) {
+    in_line_ = 0;
+    for (int dim = line_dim_ + 1; dim < plan_.rank; ++dim, count = 1) {
+      line_load_ += count * plan_.dims[dim].stride;
+      index_[dim] += count;
+      if (index_[dim] < plan_.extent(dim)) return;
+      line_load_ -= index_[dim] * plan_.dims[dim].stride;
+      index_[dim] = 0;
+    }
+  }
+
+  template <bool kPermute, int kDirection>
+  HWY_INLINE void MoveLines(int64_t load, int64_t lines, int64_t bytes, uint8_t* to,
+                            const uint8_t* limit) const {
+    // Copies that stores cannot alias.
+    const Mover mover = mover_;
     const uint8_t* const input = input_;
+    const uintptr_t ahead = reinterpret_cast<uintptr_t>(input) + lookahead_;
     const int64_t step = kPermute ? step_ : kWidth;
-    const int64_t stride = line_stride_;
-    const int64_t last_load = bytes_ - kWidth;
-    while (at < end) {
-      // Evenly spaced whole lines, or a piece of one.
-      const int64_t bytes = std::min(line_ - at % line_, end - at);
-      int64_t lines = 1;
-      if (bytes == line_) {
-        lines = std::min((end - at) / line_, lines_in_slab_ - at / line_ % lines_in_slab_);
+    const int64_t stride = plan_.dims[line_dim_ + 1].stride;
+    const auto move = [&](int64_t from, int64_t stop) HWY_ATTR {
+      int64_t done = 0;
+      for (; done + step < stop; done += 2 * step, from += 2 * kDirection * step) {
+        hwy::Prefetch(reinterpret_cast<const uint8_t*>(ahead + from));
+        mover.Move<kPermute>(input + from, to + done);
+        mover.Move<kPermute>(input + from + kDirection * step, to + done + step);
       }
-      int64_t load = plan_.SourceOf(at) - cell_lead_ + (kBackward ? cell_ - kWidth : 0);
-      at += lines * bytes;
-      for (; lines > 0; --lines, load += stride, to += bytes) {
-        // The last step reaches beyond the line. Where that is beyond the memory, it is left out.
-        const bool has_room =
-            (kBackward ? load >= bytes : load + bytes <= last_load) && limit - to >= bytes + kWidth;
-        const int64_t stop = has_room ? bytes : bytes - kWidth + 1;
-        int64_t done = 0;
-        for (; done < stop; done += step) {
-          mover.Move<kPermute>(input + (kBackward ? load - done : load + done), to + done);
-        }
-        if (HWY_UNLIKELY(done < bytes)) {
-          MoveBytes(kBackward ? load - done : load + done, to + done, bytes - done);
-        }
+      if (done < stop) {
+        hwy::Prefetch(reinterpret_cast<const uint8_t*>(ahead + from));
+        mover.Move<kPermute>(input + from, to + done);
+        done += step;
+      }
+      return done;
+    };
+    // A line's last step reaches beyond it. Near the ends of memory, that step goes byte by byte.
+    const auto has_room = [&](int64_t first_load, int64_t written) {
+      return (kDirection < 0 ? first_load >= bytes : first_load + bytes + kWidth <= bytes_) &&
+             limit - to >= written + kWidth;
+    };
+    if (has_room(load, lines * bytes) && has_room(load + (lines - 1) * stride, 0)) {
+      for (; lines > 0; --lines, load += stride, to += bytes) move(load, bytes);
+      return;
+    }
+    for (; lines > 0; --lines, load += stride, to += bytes) {
+      const int64_t done = move(load, has_room(load, bytes) ? bytes : bytes - kWidth + 1);
+      for (int64_t i = 0; done + i < bytes; ++i) {
+        to[done + i] = input[load + kDirection * done + order_[i]];
       }
     }
-  }
-
-  // One step that touches only its first `count` bytes.
-  HWY_NOINLINE void MoveBytes(int64_t load, uint8_t* to, int64_t count) const {
-    for (int64_t i = 0; i < count; ++i) to[i] = input_[load + order_[i]];
   }
 
   const ReversePlan& plan_;
   const uint8_t* input_;
   int64_t bytes_;
   uint8_t order_[kWidth] = {};
+  Mover mover_;
+  int line_dim_ = 0;
   int cell_ = 1;
-  int cell_lead_;  // Where in its cell the source of a cell's first byte is.
   int step_;
-  bool backward_;
-  bool permutes_;
   int64_t line_;
-  int64_t lines_in_slab_;
-  int64_t line_stride_;
+  int64_t lookahead_;
+
+  int64_t index_[ReversePlan::kDims] = {};  // In each dimension above the line's.
+  int64_t line_load_ = 0;                   // Where the current line's first step loads.
+  int64_t in_line_ = 0;                     // Bytes of it that are written.
 };
 
 // Builds the result piece by piece in the first-level cache, and streams out whole cache lines.
-void WriteStreaming(const Reverser& reverser, int64_t begin, int64_t end, uint8_t* output) {
+void WriteStreaming(Reverser& reverser, int64_t left, uint8_t* to) {
   constexpr int64_t kPieceBytes = 2048;
   const hn::CappedTag<uint64_t, kCacheLine / 8> tag;
-  const int64_t piece = kPieceBytes / reverser.cell() * reverser.cell();
-  alignas(kCacheLine) uint8_t buffer[kPieceBytes + 2 * kCacheLine];
-  uint8_t* to = output + begin;
+  // Within one page, since a store that crosses into the next is very slow.
+  alignas(4096) uint8_t buffer[kPieceBytes + 2 * kCacheLine];
   int64_t held = 0;
-  for (int64_t at = begin; at < end; at += piece) {
-    const int64_t bytes = std::min(piece, end - at);
-    reverser.Write(at, at + bytes, buffer + held, std::end(buffer));
-    held += bytes;
+  for (int64_t piece = kPieceBytes / reverser.cell() * reverser.cell(); left > 0; left -= piece) {
+    piece = std::min(piece, left);
+    reverser.Write(piece, buffer + held, std::end(buffer));
+    held += piece;
     int64_t sent = std::min(held, BytesToLine(to));
     if (sent > 0) std::memcpy(to, buffer, sent);
     for (; sent + kCacheLine <= held; sent += kCacheLine) {
@@ -181,20 +232,26 @@ void WriteStreaming(const Reverser& reverser, int64_t begin, int64_t end, uint8_
     }
     to += sent;
     held -= sent;
-    std::memmove(buffer, buffer + sent, kCacheLine);
+    if (sent >= kCacheLine) {
+      std::memcpy(buffer, buffer + sent, kCacheLine);  // A constant size needs no call.
+    } else {
+      std::memmove(buffer, buffer + sent, held);
+    }
   }
   std::memcpy(to, buffer, held);
   hwy::FlushStream();
 }
 
 void WriteAllReversed(const ReversePlan& plan, const ConstTensorView& input, uint8_t* output) {
-  const Reverser reverser(plan, input);
-  const int64_t grain = kBytesPerThread / reverser.cell() * reverser.cell();
+  const Reverser prototype(plan, input);
+  const int64_t grain = kBytesPerThread / prototype.cell() * prototype.cell();
   ParallelFor(input.bytes(), grain, [&](int64_t begin, int64_t end) {
+    Reverser reverser = prototype;
+    reverser.Seek(begin);
     if (2 * input.bytes() >= kBeyondCacheBytes) {
-      WriteStreaming(reverser, begin, end, output);
+      WriteStreaming(reverser, end - begin, output + begin);
     } else {
-      reverser.Write(begin, end, output + begin, output + end);
+      reverser.Write(end - begin, output + begin, output + end);
     }
   });
 }
