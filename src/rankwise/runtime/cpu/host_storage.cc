@@ -1,5 +1,6 @@
 #include <sys/mman.h>
 
+#include <cstdint>
 #include <cstdlib>
 
 #include "rankwise/context/log.h"
@@ -11,16 +12,21 @@ namespace {
 
 constexpr size_t kCacheLine = 64;
 constexpr int64_t kHugePage = int64_t{2} << 20;
+// glibc reuses smaller blocks without clearing them again, unless they are aligned to a huge page.
+constexpr int64_t kNeverRecycledBytes = int64_t{32} << 20;
 
 class HostStorage : public Storage {
  public:
   explicit HostStorage(int64_t bytes) : charge_(Location::kCpu, bytes) {
-    // Huge pages spare a large tensor most of its page faults.
-    const bool large = bytes >= 2 * kHugePage;
-    if (posix_memalign(&data_, large ? kHugePage : kCacheLine, bytes) != 0) {
+    const size_t alignment = bytes >= kNeverRecycledBytes ? kHugePage : kCacheLine;
+    if (posix_memalign(&data_, alignment, bytes) != 0) {
       Throw<RuntimeError>("cannot allocate {} bytes on the CPU: out of memory", bytes);
     }
-    if (large) madvise(data_, bytes, MADV_HUGEPAGE);
+    if (bytes >= 2 * kHugePage) {  // Huge pages spare a large tensor most of its page faults.
+      const int64_t skipped = -reinterpret_cast<uintptr_t>(data_) % kHugePage;
+      madvise(static_cast<char*>(data_) + skipped, (bytes - skipped) / kHugePage * kHugePage,
+              MADV_HUGEPAGE);
+    }
   }
   ~HostStorage() override { std::free(data_); }
 
