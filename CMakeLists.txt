@@ -30,6 +30,10 @@ find_package(nlohmann_json REQUIRED)
 
 add_subdirectory(src/rankwise)
 
+if(RANKWISE_BUILD_EXAMPLES)
+  add_subdirectory(benchmarks)
+endif()
+
 if(RANKWISE_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)
