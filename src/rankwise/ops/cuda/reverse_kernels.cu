@@ -130,8 +130,8 @@ struct ReadWindows {
       }
       return window;
     }
-    const auto* const from = reinterpret_cast<const Words*>(source.data + aligned);
-    return Join(from[0]) >> 8 * skip | Join(from[1]) << 8 << 8 * (kVectorBytes - 1 - skip);
+    const auto* const from = reinterpret_cast<const __uint128_t*>(source.data + aligned);
+    return from[0] >> 8 * skip | from[1] << 8 << 8 * (kVectorBytes - 1 - skip);
   }
 
   // The output vector that would start `before` bytes ahead of `byte` if its run were endless.
@@ -140,12 +140,12 @@ struct ReadWindows {
     if constexpr (kInOrder) {
       return LoadWindow(from - before);
     } else {
-      const Words window = Split(LoadWindow(from + before - (kVectorBytes - kUnit)));
-      return Join(ReversedVector<kUnit, kVectorBytes, 0>(&window));
+      const auto window = BitCast<Words>(LoadWindow(from + before - (kVectorBytes - kUnit)));
+      return BitCast<__uint128_t>(ReversedVector<kUnit, kVectorBytes, 0>(&window));
     }
   }
 
-  RANKWISE_HOST_DEVICE Words VectorAt(int64_t byte) const {
+  RANKWISE_HOST_DEVICE __uint128_t VectorAt(int64_t byte) const {
     const ReversePlan& plan = source.plan;
     const int64_t units = plan.dims[0].extent.Divide(byte);
     const int64_t run_end = kInOrder ? (units + 1) * plan.unit_bytes()
@@ -156,16 +156,7 @@ struct ReadWindows {
       const __uint128_t later = ~__uint128_t{0} << 8 * kept;
       bytes = (bytes & ~later) | (RunAt(run_end, kept) & later);
     }
-    return Split(bytes);
-  }
-
-  RANKWISE_HOST_DEVICE static __uint128_t Join(Words words) {
-    return __uint128_t{words.lanes[3]} << 96 | __uint128_t{words.lanes[2]} << 64 |
-           __uint128_t{words.lanes[1]} << 32 | words.lanes[0];
-  }
-  RANKWISE_HOST_DEVICE static Words Split(__uint128_t bytes) {
-    return {{static_cast<uint32_t>(bytes), static_cast<uint32_t>(bytes >> 32),
-             static_cast<uint32_t>(bytes >> 64), static_cast<uint32_t>(bytes >> 96)}};
+    return bytes;
   }
 };
 

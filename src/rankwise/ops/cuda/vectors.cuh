@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "rankwise/runtime/cuda/launch.cuh"
+#include "rankwise/runtime/float16.h"
 
 // Lets each thread of a kernel write one aligned vector, wherever the output starts and ends.
 namespace rankwise::internal::gpu {
@@ -39,7 +40,9 @@ struct Generate {
     const int64_t begin = thread * kLanes - lead;
     const int64_t end = begin + kLanes;
     if (begin >= 0 && end <= count) {
-      Store(first + begin, output + begin);
+      // As one integer: nvcc would merge a struct's last store with the loop's, and split the rest.
+      *reinterpret_cast<__uint128_t*>(output + begin) =
+          BitCast<__uint128_t>(VectorAt(first + begin));
       return;
     }
     for (int64_t i = begin < 0 ? 0 : begin; i < end && i < count; ++i) {
@@ -47,12 +50,12 @@ struct Generate {
     }
   }
 
-  RANKWISE_HOST_DEVICE void Store(int64_t index, T* aligned) const {
+  RANKWISE_HOST_DEVICE auto VectorAt(int64_t index) const {
     if constexpr (requires { formula.VectorAt(index); }) {
-      *reinterpret_cast<decltype(formula.VectorAt(index))*>(aligned) = formula.VectorAt(index);
+      return formula.VectorAt(index);
     } else {
-      *reinterpret_cast<Vector<T>*>(aligned) = MakeVector<T>(
-          [&] { return formula(index++); }, std::make_integer_sequence<int, kLanes>());
+      return MakeVector<T>([&] { return formula(index++); },
+                           std::make_integer_sequence<int, kLanes>());
     }
   }
 };
