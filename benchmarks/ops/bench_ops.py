@@ -100,6 +100,7 @@ def reverse_cases() -> Iterator[Case]:
             ("float32", (20, 255, 257), (2,), 1),
             ("float32", (80, 32, 32, 16), (2,), 0),
             ("int64", (600_001,), (0,), 0),
+            ("float32", (130_000, 3, 3), (1,), 0),
             ("int32", (28, 6, 5, 4, 6, 5, 4, 3), (1, 3, 5, 7), 0),
         ):
             yield Case("reverse", dtype, (batch * scale, *inner), axes, offset)

@@ -145,10 +145,26 @@ TEST(ReverseV2, MatchesAReferenceOnAnyShapeAxesAndAlignment) {
   EXPECT_TRUE(MatchesReference({2, 3, 2, 3, 2, 3, 2, 3}, {0, 2, 4, 6}, DType::kUInt8));
 }
 
+TEST(ReverseV2, MatchesAReferenceOnManyShortRows) {
+  std::mt19937 random(4);
+  for (int trial = 0; trial < 150; ++trial) {
+    std::vector<int64_t> dims;
+    Axes axes;
+    for (int64_t room = 10000 + random() % 30000; room > 1; room /= dims.back()) {
+      dims.push_back(dims.size() == 7 ? room : 2 + random() % (trial % 2 == 0 ? 5 : 40));
+      if (random() % 2 == 0) axes.push_back(-std::ssize(dims));
+    }
+    std::ranges::reverse(dims);
+    EXPECT_TRUE(MatchesReference(dims, axes, kWidths[trial % 3], trial % 5, trial % 7))
+        << Shape(dims) << testing::PrintToString(axes);
+  }
+}
+
 TEST(ReverseV2, MatchesAReferenceWithThreadsAndBeyondTheCache) {
   EXPECT_TRUE(MatchesReference({21, 223, 225, 3}, {2}, DType::kUInt8, 1, 2));
   EXPECT_TRUE(MatchesReference({7, 200'003, 3}, {0, 2}, DType::kFloat32, 0, 1));
   EXPECT_TRUE(MatchesReference({5, 3'400'001}, {0}, DType::kUInt8, 3, 5));
+  EXPECT_TRUE(MatchesReference({53'001, 9, 3, 3}, {1, 3}, DType::kInt32, 1, 0));
   EXPECT_TRUE(MatchesReference({2'100'001}, {0}, DType::kInt64));
 }
 

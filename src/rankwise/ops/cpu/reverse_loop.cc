@@ -13,207 +13,93 @@
 #include <hwy/cache_control.h>
 #include <hwy/highway.h>
 
+#include "rankwise/ops/cpu/line_reverser-inl.h"
+
 HWY_BEFORE_NAMESPACE();
 namespace rankwise::internal::cpu::HWY_NAMESPACE {
-namespace hn = hwy::HWY_NAMESPACE;
 
-// Move<kPermute>(from, to) moves kWidth bytes; with kPermute, to[i] = from[order[i]].
-#if HWY_TARGET == HWY_SCALAR
-constexpr int kWidth = 16;
+constexpr int64_t kPieceBytes = 2048;
 
-struct Mover {
-  Mover() = default;
-  explicit Mover(const uint8_t* given) { std::memcpy(order, given, kWidth); }
-  template <bool kPermute>
-  HWY_INLINE void Move(const uint8_t* HWY_RESTRICT from, uint8_t* HWY_RESTRICT to) const {
-    for (int i = 0; i < kWidth; ++i) to[i] = from[kPermute ? order[i] : i];
-  }
-  uint8_t order[kWidth] = {};
-};
-#else
-constexpr int kWidth = HWY_ARCH_X86 && HWY_MAX_BYTES >= 32 ? 32 : 16;
-
-// Holds no vectors, which SVE would not allow. A local copy stays in registers all the same.
-struct Mover {
-  Mover() = default;
-  // x86 shuffles within blocks of 16 bytes, so 32 take one shuffle for each block of origin.
-  explicit Mover(const uint8_t* order) {
-    constexpr uint8_t kZero = 0x80;
-    for (int i = 0; i < kWidth; ++i) {
-      const bool stays = order[i] / 16 == i / 16;
-      from_same[i] = stays ? order[i] % 16 : kZero;
-      from_other[i] = stays ? kZero : order[i] % 16;
-    }
-  }
-
-  template <bool kPermute>
-  HWY_INLINE void Move(const uint8_t* from, uint8_t* to) const {
-    const hn::CappedTag<uint8_t, kWidth> tag;
-    const auto loaded = hn::LoadU(tag, from);
-    auto moved = kPermute ? hn::TableLookupBytes(loaded, hn::LoadU(tag, from_same)) : loaded;
-    if constexpr (kPermute && kWidth == 32) {
-      moved = hn::Or(
-          moved, hn::TableLookupBytes(hn::SwapAdjacentBlocks(loaded), hn::LoadU(tag, from_other)));
-    }
-    hn::StoreU(moved, tag, to);
-  }
-
-  uint8_t from_same[kWidth] = {};
-  uint8_t from_other[kWidth] = {};
-};
-#endif
-
-// Produces the result in order, from some byte on. One loop serves every shape: the innermost
-// dimensions that fit in a vector make a "cell", the next makes a "line" of cells, and each step
-// rearranges as many whole cells as a vector holds. What a step stores beyond its cells, the next
-// step overwrites.
-class Reverser {
+// For lines of a few steps, where loops and counters would cost more than the steps. It lists the
+// steps of one piece of the result and replays that list. Its cells are the innermost dimensions
+// that fit in a piece. Near the ends of memory it leaves the work to a LineReverser.
+class ListReverser {
  public:
-  Reverser(const ReversePlan& plan, const ConstTensorView& input)
-      : plan_(plan), input_(static_cast<const uint8_t*>(input.data())), bytes_(input.bytes()) {
-    for (; line_dim_ < plan.rank && cell_ * plan.extent(line_dim_) <= kWidth; ++line_dim_) {
-      Repeat(plan.extent(line_dim_), backward());
-      cell_ *= static_cast<int>(plan.extent(line_dim_));
-    }
-    line_ = cell_ * plan.extent(line_dim_);
-    step_ = kWidth / cell_ * cell_;
-    Repeat(kWidth / cell_, backward());
-    // Going backward, a step's cells are the last bytes of the vector that it loads.
-    for (int i = 0; backward() && i < step_; ++i) order_[i] += kWidth - step_;
-    mover_ = Mover(order_);
-    lookahead_ = ChooseLookahead(plan);
+  static bool Suits(const LineReverser& lines, int64_t bytes) {
+    return lines.line() <= 6 * kWidth && bytes >= 8 * kPieceBytes;
   }
 
-  int cell() const { return cell_; }
-
-  // Goes to a byte of the result at which a cell starts.
-  void Seek(int64_t byte) {
-    in_line_ = byte % line_;
-    line_load_ = plan_.SourceOf(byte - in_line_) - order_[0];
-    int64_t outer = byte / line_;
-    for (int dim = line_dim_ + 1; dim < plan_.rank; outer /= plan_.extent(dim++)) {
-      index_[dim] = outer % plan_.extent(dim);
-    }
+  ListReverser(const ReversePlan& plan, const ConstTensorView& input)
+      : plan_(plan),
+        input_(static_cast<const uint8_t*>(input.data())),
+        bytes_(input.bytes()),
+        lines_(plan, input) {
+    for (; cell_ * plan.extent(dim_) <= kPieceBytes; ++dim_) cell_ *= plan.extent(dim_);
+    cells_in_piece_ = kPieceBytes / cell_;
+    int count = 0;
+    lines_.ListSteps(cells_in_piece_ * cell_, [&](int64_t load, int64_t store) {
+      steps_[count++] = {static_cast<int32_t>(load - plan.origin), static_cast<int32_t>(store)};
+    });
+    steps_in_cell_ = count / cells_in_piece_;
   }
 
-  // Writes the next `bytes`, which are whole cells. It may spoil what follows, up to `limit`.
-  HWY_NOINLINE void Write(int64_t bytes, uint8_t* to, const uint8_t* limit) {
-    if (backward()) {
-      WriteLines<true, -1>(bytes, to, limit);
-    } else if (line_dim_ > 0) {
-      WriteLines<true, 1>(bytes, to, limit);
-    } else {
-      WriteLines<false, 1>(bytes, to, limit);
+  int64_t cell() const { return cell_; }
+  void Seek(int64_t byte) { at_ = byte; }
+
+  void Write(int64_t left, uint8_t* to, const uint8_t* limit) {
+    while (left > 0) {
+      const int64_t in_reach = plan_.extent(dim_) - at_ / cell_ % plan_.extent(dim_);
+      const int64_t cells = std::min({cells_in_piece_, in_reach, left / cell_});
+      const int64_t bytes = cells * cell_;
+      const int64_t source = plan_.SourceOf(at_);
+      const int64_t reach = bytes + kWidth;
+      if (source >= reach && source + reach <= bytes_ && limit - to >= reach) {
+        Replay(cells * steps_in_cell_, input_ + source, to);
+      } else {
+        lines_.Seek(at_);
+        lines_.Write(bytes, to, limit);
+      }
+      at_ += bytes;
+      to += bytes;
+      left -= bytes;
     }
   }
 
  private:
-  bool backward() const { return line_dim_ % 2 == 1; }
+  struct Step {
+    int32_t load;  // From the source of the piece's first byte.
+    int32_t store;
+  };
 
-  // Extends the order of one cell to that of `times` cells.
-  void Repeat(int64_t times, bool reversed) {
-    for (int64_t copy = times - 1; copy >= 0; --copy) {
-      const int64_t source = (reversed ? times - 1 - copy : copy) * cell_;
-      for (int i = 0; i < cell_; ++i) order_[copy * cell_ + i] = order_[i] + source;
+  void Replay(int64_t count, const uint8_t* from, uint8_t* to) const {
+    const Mover mover = lines_.mover();
+    const uintptr_t ahead = reinterpret_cast<uintptr_t>(from) + lines_.lookahead();
+    int64_t i = 0;
+    for (; i + 1 < count; i += 2) {
+      const Step first = steps_[i];
+      const Step second = steps_[i + 1];
+      hwy::Prefetch(reinterpret_cast<const uint8_t*>(ahead + first.load));
+      mover.Move<true>(from + first.load, to + first.store);
+      mover.Move<true>(from + second.load, to + second.store);
     }
-  }
-
-  // The distance to input that is needed soon. Reading short lines against the direction of their
-  // neighbours defeats the processor's own prefetching.
-  static int64_t ChooseLookahead(const ReversePlan& plan) {
-    constexpr int64_t kDistance = 2048;
-    int dim = 0;
-    while (dim + 1 < plan.rank && std::abs(plan.dims[dim + 1].stride) <= 4 * kDistance) ++dim;
-    const int64_t stride = plan.dims[dim].stride;
-    return stride * (1 + kDistance / std::abs(stride));
-  }
-
-  template <bool kPermute, int kDirection>
-  void WriteLines(int64_t left, uint8_t* to, const uint8_t* limit) {
-    const int next_dim = line_dim_ + 1;
-    while (left > 0) {
-      // A piece of one line, or whole ones as far as they are evenly spaced.
-      const int64_t bytes = std::min(line_ - in_line_, left);
-      int64_t lines = bytes == line_ ? plan_.extent(next_dim) - index_[next_dim] : 1;
-      if (lines * bytes > left) lines = left / bytes;
-      MoveLines<kPermute, kDirection>(line_load_ + kDirection * in_line_, lines, bytes, to, limit);
-      to += lines * bytes;
-      left -= lines * bytes;
-      in_line_ += bytes;
-      if (in_line_ == line_) SkipLines(lines);
-    }
-  }
-
-  HWY_INLINE void SkipLines(int64_t count) {
-    in_line_ = 0;
-    for (int dim = line_dim_ + 1; dim < plan_.rank; ++dim, count = 1) {
-      line_load_ += count * plan_.dims[dim].stride;
-      index_[dim] += count;
-      if (index_[dim] < plan_.extent(dim)) return;
-      line_load_ -= index_[dim] * plan_.dims[dim].stride;
-      index_[dim] = 0;
-    }
-  }
-
-  template <bool kPermute, int kDirection>
-  HWY_INLINE void MoveLines(int64_t load, int64_t lines, int64_t bytes, uint8_t* to,
-                            const uint8_t* limit) const {
-    // Copies that stores cannot alias.
-    const Mover mover = mover_;
-    const uint8_t* const input = input_;
-    const uintptr_t ahead = reinterpret_cast<uintptr_t>(input) + lookahead_;
-    const int64_t step = kPermute ? step_ : kWidth;
-    const int64_t stride = plan_.dims[line_dim_ + 1].stride;
-    const auto move = [&](int64_t from, int64_t stop) HWY_ATTR {
-      int64_t done = 0;
-      for (; done + step < stop; done += 2 * step, from += 2 * kDirection * step) {
-        hwy::Prefetch(reinterpret_cast<const uint8_t*>(ahead + from));
-        mover.Move<kPermute>(input + from, to + done);
-        mover.Move<kPermute>(input + from + kDirection * step, to + done + step);
-      }
-      if (done < stop) {
-        hwy::Prefetch(reinterpret_cast<const uint8_t*>(ahead + from));
-        mover.Move<kPermute>(input + from, to + done);
-        done += step;
-      }
-      return done;
-    };
-    // A line's last step reaches beyond it. Near the ends of memory, that step goes byte by byte.
-    const auto has_room = [&](int64_t first_load, int64_t written) {
-      return (kDirection < 0 ? first_load >= bytes : first_load + bytes + kWidth <= bytes_) &&
-             limit - to >= written + kWidth;
-    };
-    if (has_room(load, lines * bytes) && has_room(load + (lines - 1) * stride, 0)) {
-      for (; lines > 0; --lines, load += stride, to += bytes) move(load, bytes);
-      return;
-    }
-    for (; lines > 0; --lines, load += stride, to += bytes) {
-      const int64_t done = move(load, has_room(load, bytes) ? bytes : bytes - kWidth + 1);
-      for (int64_t i = 0; done + i < bytes; ++i) {
-        to[done + i] = input[load + kDirection * done + order_[i]];
-      }
-    }
+    if (i < count) mover.Move<true>(from + steps_[i].load, to + steps_[i].store);
   }
 
   const ReversePlan& plan_;
   const uint8_t* input_;
   int64_t bytes_;
-  uint8_t order_[kWidth] = {};
-  Mover mover_;
-  int line_dim_ = 0;
-  int cell_ = 1;
-  int step_;
-  int64_t line_;
-  int64_t lookahead_;
-
-  int64_t index_[ReversePlan::kDims] = {};  // In each dimension above the line's.
-  int64_t line_load_ = 0;                   // Where the current line's first step loads.
-  int64_t in_line_ = 0;                     // Bytes of it that are written.
+  LineReverser lines_;
+  int dim_ = 0;  // The one that cells are lined up in.
+  int64_t cell_ = 1;
+  int64_t cells_in_piece_;
+  int64_t steps_in_cell_;
+  Step steps_[3 * kPieceBytes / kWidth] = {};  // Lines exceed a vector, and steps half of one.
+  int64_t at_ = 0;
 };
 
 // Builds the result piece by piece in the first-level cache, and streams out whole cache lines.
+template <class Reverser>
 void WriteStreaming(Reverser& reverser, int64_t left, uint8_t* to) {
-  constexpr int64_t kPieceBytes = 2048;
   const hn::CappedTag<uint64_t, kCacheLine / 8> tag;
   // Within one page, since a store that crosses into the next is very slow.
   alignas(4096) uint8_t buffer[kPieceBytes + 2 * kCacheLine];
@@ -242,18 +128,27 @@ void WriteStreaming(Reverser& reverser, int64_t left, uint8_t* to) {
   hwy::FlushStream();
 }
 
-void WriteAllReversed(const ReversePlan& plan, const ConstTensorView& input, uint8_t* output) {
-  const Reverser prototype(plan, input);
+template <class Reverser>
+void WriteInParts(const Reverser& prototype, int64_t bytes, uint8_t* output) {
   const int64_t grain = kBytesPerThread / prototype.cell() * prototype.cell();
-  ParallelFor(input.bytes(), grain, [&](int64_t begin, int64_t end) {
+  ParallelFor(bytes, grain, [&](int64_t begin, int64_t end) {
     Reverser reverser = prototype;
     reverser.Seek(begin);
-    if (2 * input.bytes() >= kBeyondCacheBytes) {
+    if (2 * bytes >= kBeyondCacheBytes) {
       WriteStreaming(reverser, end - begin, output + begin);
     } else {
       reverser.Write(end - begin, output + begin, output + end);
     }
   });
+}
+
+void WriteAllReversed(const ReversePlan& plan, const ConstTensorView& input, uint8_t* output) {
+  const LineReverser lines(plan, input);
+  if (ListReverser::Suits(lines, input.bytes())) {
+    WriteInParts(ListReverser(plan, input), input.bytes(), output);
+  } else {
+    WriteInParts(lines, input.bytes(), output);
+  }
 }
 
 }  // namespace rankwise::internal::cpu::HWY_NAMESPACE
