@@ -32,6 +32,7 @@ add_subdirectory(src/rankwise)
 
 if(RANKWISE_BUILD_EXAMPLES)
   add_subdirectory(benchmarks)
+  add_subdirectory(examples)
 endif()
 
 if(RANKWISE_BUILD_TESTS)

@@ -1,0 +1,23 @@
+add_executable(example_test example_test.cc)
+target_compile_options(example_test PRIVATE -O0)
+target_link_libraries(example_test PRIVATE fmt::fmt GTest::gmock_main)
+add_dependencies(example_test fashion_mnist)
+
+set(RANKWISE_FASHION_MNIST /usr/share/datasets/fashion-mnist
+    CACHE PATH "The data for the example's tests")
+set(programs DATA=${RANKWISE_FASHION_MNIST} MPIRUN=${PROJECT_SOURCE_DIR}/scripts/mpirun-local
+    EXAMPLE=$<TARGET_FILE:fashion_mnist>)
+rankwise_test(example COMMAND example_test --gtest_filter=Example.* ENVIRONMENT ${programs})
+rankwise_test(example_accuracy COMMAND example_test --gtest_filter=FullRun.*
+              ENVIRONMENT ${programs} LABELS large)
+
+if(TARGET rankwise_simulated)
+  add_executable(fashion_mnist_simulated)
+  rankwise_simulated_kernels(fashion_mnist_simulated
+                             ${PROJECT_SOURCE_DIR}/examples/fashion_mnist/launch.cu)
+  target_link_libraries(fashion_mnist_simulated PRIVATE fashion_mnist_objects rankwise_simulated)
+  add_dependencies(example_test fashion_mnist_simulated)
+  rankwise_test(example_simulated COMMAND example_test --gtest_filter=SimulatedGpu.*
+                ENVIRONMENT ${programs} SIMULATED_EXAMPLE=$<TARGET_FILE:fashion_mnist_simulated>
+                LABELS simulated-gpu)
+endif()
