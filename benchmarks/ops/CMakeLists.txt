@@ -9,3 +9,6 @@ if(RANKWISE_HAS_CUDA)
 else()
   target_sources(op_contestants PRIVATE gpu_peers_no_cuda.cc)
 endif()
+
+add_executable(bench_sampler bench_sampler.cc)
+target_link_libraries(bench_sampler PRIVATE rankwise fmt::fmt)

@@ -7,4 +7,5 @@
 #include "rankwise/ops/range.h"
 #include "rankwise/ops/reverse_v2.h"
 #include "rankwise/parallel/job.h"
+#include "rankwise/parallel/training/sampler.h"
 #include "rankwise/runtime/tensor.h"

@@ -15,3 +15,5 @@ rankwise_sources(
        nccl/nccl_comm.cc
   KERNELS nccl/reduction_kernels.cu
   NO_CUDA no_cuda.cc)
+
+add_subdirectory(training)
