@@ -1,6 +1,7 @@
 #include "rankwise/context/context.h"
 
 #include <fmt/format.h>
+#include <pthread.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -13,6 +14,7 @@
 #include "rankwise/context/log.h"
 #include "rankwise/context/option_checks.h"
 #include "rankwise/context/option_text.h"
+#include "rankwise/context/switches.h"
 
 namespace rankwise {
 namespace internal {
@@ -114,6 +116,20 @@ struct Store {
 
 std::atomic<uint64_t> context_version = 1;
 
+std::atomic<bool> forked_from_observed = false;
+
+void SetSwitches(const Context& context) {
+  const uint32_t on = (context.enable_dump ? kDumpSwitch : Switch{}) |
+                      (context.enable_profiling ? kProfilingSwitch : Switch{});
+  static std::once_flag watching_forks;
+  if (on != 0) {
+    std::call_once(
+        watching_forks, pthread_atfork, nullptr, nullptr, +[] { forked_from_observed = true; });
+  }
+  switches |= on;
+  switches &= on | ~(kRecordingUnit - 1);
+}
+
 Store& TheStore() {
   static Store& store = *new Store;  // Never destroyed: helper threads may outlive main.
   return store;
@@ -140,9 +156,17 @@ void Store::Commit(Draft draft) {
   if (draft.Changes("seed")) generator.reset();
   context = std::move(draft.context);
   ++context_version;
+  SetSwitches(*context);
 }
 
 }  // namespace
+
+std::atomic<uint32_t> switches = kUnreadSwitch;
+
+bool IsOn(Switch which) {
+  if ((switches & kUnreadSwitch) != 0) GetContext();
+  return (switches & which) != 0 && !forked_from_observed;
+}
 
 uint64_t ContextVersion() { return context_version.load(std::memory_order_acquire); }
 

@@ -4,11 +4,11 @@
 
 #include <algorithm>
 #include <filesystem>
-#include <nlohmann/json.hpp>
 
 #include "rankwise/context/context_internal.h"
 #include "rankwise/context/log.h"
 #include "rankwise/context/option_text.h"
+#include "rankwise/context/output_options.h"
 #include "rankwise/context/visible_gpus.h"
 
 namespace rankwise::internal {
@@ -19,18 +19,6 @@ namespace fs = std::filesystem;
 constexpr int64_t kMaxDeviceId = 4095;
 constexpr int64_t kGigabyte = int64_t{1} << 30;
 constexpr int64_t kAscendBytes = 31 * kGigabyte;
-
-std::optional<int64_t> ParseMemorySize(std::string_view label, std::string_view text) {
-  if (Folded(text) == "unlimited") return std::nullopt;
-  constexpr Unit kUnits[] = {{"mb", 0x1p20},  {"gb", 0x1p30},  {"tb", 0x1p40},
-                             {"mib", 0x1p20}, {"gib", 0x1p30}, {"tib", 0x1p40}};
-  const std::optional<double> bytes = ParseQuantity(text, kUnits);
-  if (!bytes || !(*bytes >= 1 && *bytes < 0x1p62)) {
-    Throw<ValueError>("{} must be a positive size such as 3GB or 512MB, or unlimited, not \"{}\"",
-                      label, text);
-  }
-  return static_cast<int64_t>(*bytes);
-}
 
 void RequireNoNul(std::string_view label, const std::string& path) {
   if (path.find('\0') != std::string::npos) Throw<ValueError>("{} holds a NUL character", label);
@@ -87,13 +75,6 @@ void CheckFolderPath(std::string_view label, std::string& path) {
   }
 }
 
-void CheckJsonObject(std::string_view label, std::string& text) {
-  const std::string folded = Folded(text);
-  if (!folded.empty() && !(folded.starts_with('{') && nlohmann::json::accept(text))) {
-    Throw<ValueError>("{} must be a JSON object, not {}", label, text);
-  }
-}
-
 void CheckMemorySize(std::string_view label, std::string& text) { ParseMemorySize(label, text); }
 
 void CheckMode(std::string_view label, Mode& mode) {
@@ -103,8 +84,18 @@ void CheckMode(std::string_view label, Mode& mode) {
   }
 }
 
+void CheckProfilingOptions(std::string_view label, std::string& json) {
+  for (const std::string& key : ProfilingOptions(label, json).unknown_keys) {
+    Log(Message("\"{}\" in {} is ignored: there is no such key", key, label));
+  }
+}
+
 void CheckSeed(std::string_view label, int64_t& seed) {
   if (seed < -1) Throw<ValueError>("{} must be at least 0, or -1 for none, not {}", label, seed);
+}
+
+void CheckSteps(std::string_view label, std::string& text) {
+  static_cast<void>(StepSet(label, text));
 }
 
 void CheckTarget(std::string_view label, std::string& target) {
@@ -115,6 +106,18 @@ void CheckTarget(std::string_view label, std::string& target) {
     }
   }
   Throw<ValueError>("{} must be CPU, GPU, Ascend or auto, not \"{}\"", label, target);
+}
+
+std::optional<int64_t> ParseMemorySize(std::string_view label, std::string_view text) {
+  if (Folded(text) == "unlimited") return std::nullopt;
+  constexpr Unit kUnits[] = {{"mb", 0x1p20},  {"gb", 0x1p30},  {"tb", 0x1p40},
+                             {"mib", 0x1p20}, {"gib", 0x1p30}, {"tib", 0x1p40}};
+  const std::optional<double> bytes = ParseQuantity(text, kUnits);
+  if (!bytes || !(*bytes >= 1 && *bytes < 0x1p62)) {
+    Throw<ValueError>("{} must be a positive size such as 3GB or 512MB, or unlimited, not \"{}\"",
+                      label, text);
+  }
+  return static_cast<int64_t>(*bytes);
 }
 
 std::optional<int64_t> MemoryCap(const Context& context) {
