@@ -20,16 +20,6 @@
 namespace fashion_mnist {
 namespace {
 
-// Where `rank`'s share of `count` samples begins. Shares differ by one sample at most.
-int64_t ShareBegin(const rw::Communicator& world, int64_t count, int rank) {
-  return count * rank / world.size();
-}
-
-rw::Tensor MyShare(const rw::Communicator& world, const rw::Tensor& batch) {
-  return batch.Slice(ShareBegin(world, batch.size(), world.rank()),
-                     ShareBegin(world, batch.size(), world.rank() + 1));
-}
-
 // Prints what the ranks took between them.
 void ShowBatch(const rw::Communicator& world, const rw::Tensor& share) {
   rw::Counts counts(world.size());
@@ -41,19 +31,15 @@ void ShowBatch(const rw::Communicator& world, const rw::Tensor& share) {
 
 void Train(const rw::Communicator& world, const Options& options, const Dataset& data,
            Network& network) {
-  const int64_t steps_per_epoch = (data.size() + options.batch_size - 1) / options.batch_size;
-  const int64_t steps = std::min(options.steps, options.epochs * steps_per_epoch);
-  rw::Tensor order;
+  // Each rank computes its own slice of a Randperm, so one seed gives the same global batches on
+  // any number of ranks and every kind of device.
+  rw::DistributedSampler sampler(world, data.size(), options.batch_size, {.seed = options.seed});
+  const int64_t steps = std::min(options.steps, options.epochs * sampler.steps_per_epoch());
   for (int64_t step = 0; step < steps; ++step) {
-    const int64_t epoch = step / steps_per_epoch;
-    const int64_t begin = step % steps_per_epoch * options.batch_size;
-    // One seed gives one order, on every rank and every kind of device.
-    if (begin == 0) order = rw::Randperm(data.size(), {.seed = options.seed + epoch});
-    const rw::Tensor batch = order.Slice(begin, std::min(begin + options.batch_size, data.size()));
-    const rw::Tensor share = MyShare(world, batch);
+    const rw::SampleBatch batch = sampler.Next();
 
     // With this weight, the sum over ranks is the batch's mean even if their shares differ.
-    network.Forward(data, share, 1.0f / batch.size());
+    network.Forward(data, batch.indices, 1.0f / batch.global_size);
     network.Backward();
     world.AllReduce(network.gradients());
     network.Update(options.learning_rate * (steps - step) / steps);
@@ -62,10 +48,10 @@ void Train(const rw::Communicator& world, const Options& options, const Dataset&
       std::array loss = {network.totals().loss};
       world.AllReduce(loss);
       if (world.rank() == 0) {
-        fmt::print("epoch {} step {}/{} loss {:.6f}\n", epoch + 1, step + 1, steps,
-                   loss[0] / batch.size());
+        fmt::print("epoch {} step {}/{} loss {:.6f}\n", batch.epoch + 1, step + 1, steps,
+                   loss[0] / batch.global_size);
       }
-      if (options.show_batches) ShowBatch(world, share);
+      if (options.show_batches) ShowBatch(world, batch.indices);
     }
   }
 }
@@ -75,7 +61,8 @@ double Accuracy(const rw::Communicator& world, int64_t batch_size, const Dataset
   std::array hits = {0.0};
   for (int64_t begin = 0; begin < data.size(); begin += batch_size) {
     const rw::Tensor batch = rw::Range(begin, std::min(begin + batch_size, data.size()), 1);
-    network.Forward(data, MyShare(world, batch));
+    const auto share_begin = [&](int rank) { return batch.size() * rank / world.size(); };
+    network.Forward(data, batch.Slice(share_begin(world.rank()), share_begin(world.rank() + 1)));
     hits[0] += network.totals().hits;
   }
   world.AllReduce(hits);
