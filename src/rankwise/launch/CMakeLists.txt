@@ -9,3 +9,5 @@ set_source_files_properties(main.cc PROPERTIES COMPILE_OPTIONS -O0) # CLI11 is s
 add_executable(rankwise_command)
 target_link_libraries(rankwise_command PRIVATE rankwise_command_objects rankwise)
 set_target_properties(rankwise_command PROPERTIES OUTPUT_NAME rankwise)
+
+add_subdirectory(bench)

@@ -38,21 +38,6 @@ Recipe RecipeOf(const Collective& call) {
   return {dtype == DType::kFloat64 ? DType::kInt64 : DType::kInt32, extreme, true, true};
 }
 
-ncclDataType_t NcclTypeOf(DType dtype) {
-  switch (dtype) {  // clang-format off
-    case DType::kInt8: return ncclInt8;
-    case DType::kInt32: return ncclInt32;
-    case DType::kInt64: return ncclInt64;
-    case DType::kUInt32: return ncclUint32;
-    case DType::kUInt64: return ncclUint64;
-    case DType::kFloat16: return ncclFloat16;
-    case DType::kBFloat16: return ncclBfloat16;
-    case DType::kFloat32: return ncclFloat32;
-    case DType::kFloat64: return ncclFloat64;
-    default: return ncclUint8;
-  }  // clang-format on
-}
-
 // Whether NCCL has a single call for it.
 bool IsNative(const Collective& call) {
   return !call.uneven() && (IsReduction(call.kind) || call.kind == CallKind::kBroadcast ||

@@ -14,6 +14,21 @@ void CheckNccl(ncclResult_t result, std::string_view action) {
                       detail.empty() ? "" : ": ", detail);
 }
 
+ncclDataType_t NcclTypeOf(DType dtype) {
+  switch (dtype) {  // clang-format off
+    case DType::kInt8: return ncclInt8;
+    case DType::kInt32: return ncclInt32;
+    case DType::kInt64: return ncclInt64;
+    case DType::kUInt32: return ncclUint32;
+    case DType::kUInt64: return ncclUint64;
+    case DType::kFloat16: return ncclFloat16;
+    case DType::kBFloat16: return ncclBfloat16;
+    case DType::kFloat32: return ncclFloat32;
+    case DType::kFloat64: return ncclFloat64;
+    default: return ncclUint8;
+  }  // clang-format on
+}
+
 NcclComm::NcclComm(const ncclUniqueId& id, int rank, int size) {
   ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
   config.blocking = 1;

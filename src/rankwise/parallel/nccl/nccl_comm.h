@@ -6,9 +6,14 @@
 #include <span>
 #include <string_view>
 
+#include "rankwise/runtime/dtype.h"
+
 namespace rankwise::internal {
 
 void CheckNccl(ncclResult_t result, std::string_view action);
+
+// Bytes, for a dtype that NCCL lacks.
+ncclDataType_t NcclTypeOf(DType dtype);
 
 // One NCCL communicator. It is a blocking one, because a non-blocking one starts a thread for every
 // call; the monitor bounds what blocks. One thread uses it at a time, with the GPU bound.
