@@ -1,1 +1,2 @@
 add_subdirectory(ops)
+add_subdirectory(collectives)

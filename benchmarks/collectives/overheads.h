@@ -1,0 +1,35 @@
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+#include <functional>
+#include <vector>
+
+#include "rankwise/rankwise.h"
+
+// Microseconds per call of each contestant: the median over rounds in which they take turns.
+inline std::vector<double> Race(const rankwise::Communicator& world, int calls,
+                                const std::vector<std::function<void()>>& contestants) {
+  constexpr int kRounds = 101;
+  std::vector<std::vector<double>> times(contestants.size());
+  for (int round = 0; round < kRounds; ++round) {
+    for (size_t i = 0; i < contestants.size(); ++i) {
+      world.Barrier();
+      const auto start = std::chrono::steady_clock::now();
+      for (int call = 0; call < calls; ++call) contestants[i]();
+      times[i].push_back(rankwise::Seconds(std::chrono::steady_clock::now() - start).count() * 1e6 /
+                         calls);
+    }
+  }
+  std::vector<double> medians;
+  for (std::vector<double>& samples : times) {
+    world.AllReduce(samples, {.op = rankwise::ReduceOp::kMax});
+    std::ranges::sort(samples);
+    medians.push_back(samples[kRounds / 2]);
+  }
+  return medians;
+}
+
+// The caller's time for handing a call on the GPU to the background check. It involves no CUDA
+// call, so a simulated GPU gives the true figure. The event that each call records is not in it.
+double GpuCheckMicroseconds(const rankwise::Communicator& world);
