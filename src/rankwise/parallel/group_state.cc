@@ -87,7 +87,7 @@ Ticket GroupState::Start(std::span<CallData> calls, Stream stream) {
   std::unique_lock lock(queue_mutex_);
   if (!worker_) {
     worker_.emplace("rankwise-group", [this](HelperThread& thread) {
-      while (thread.Idle([&] { return queued_ > 0; }, std::chrono::hours(1))) {
+      while (thread.Idle([&] { return queued_ > 0; })) {
         for (Backoff backoff(Backoff::Style::kSleep); queued_ > 0 && !RunQueued();) backoff.Pause();
       }
     });

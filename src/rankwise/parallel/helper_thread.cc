@@ -42,7 +42,7 @@ bool HelperThread::Sleep(Clock::duration duration) {
   return !stopping_;
 }
 
-bool HelperThread::Idle(const std::function<bool()>& has_work, Clock::duration limit) {
+bool HelperThread::Idle(const std::function<bool()>& has_work) {
   constexpr auto kNap = std::chrono::microseconds(400);
   constexpr int kNaps = 25;
   for (int nap = 0; nap < kNaps && idle_is_fresh_; ++nap) {
@@ -50,7 +50,7 @@ bool HelperThread::Idle(const std::function<bool()>& has_work, Clock::duration l
     if (!Sleep(kNap)) return false;
   }
   needs_waking_ = true;
-  const bool running = has_work() || Sleep(limit);
+  const bool running = has_work() || Sleep(std::chrono::hours(1));
   needs_waking_ = false;
   idle_is_fresh_ = has_work();
   return running;

@@ -157,7 +157,8 @@ void JobState::Leave(const std::optional<std::string>& trouble) {
   watchlist_.NoteDelivery();  // From here on, ending the process is up to this function.
   watchlist_.Depart(trouble || failure ? Phase::kFailing : Phase::kFinished,
                     trouble.value_or(failure ? "has left after an error" : "has finished"));
-  const bool failed = !MeetAtTheEnd(trouble.has_value()) || watchlist_.first_failure();
+  MeetAtTheEnd(trouble.has_value());
+  const bool failed = watchlist_.first_failure().has_value();
   if (gpu_) gpu_->Stop(failed);
   for (const std::shared_ptr<GroupState>& group : groups) group->Close(std::nullopt);
   ReleaseResources(failed);
@@ -179,26 +180,32 @@ void JobState::StopOwnCalls(const std::string& trouble) {
   }
 }
 
-// Returns whether all ranks have come. A rank that is well waits for them without limit.
-bool JobState::MeetAtTheEnd(bool troubled) {
-  if (!channel_) return true;
+// A rank that is well waits for the others without limit. Unless all come, and none has failed,
+// this records a failure: so either all ranks finalize MPI or none does.
+void JobState::MeetAtTheEnd(bool troubled) {
+  if (!channel_) return;
+  const bool failed = watchlist_.first_failure().has_value();
   const mpi::Session& session = *startup_.fabric.session;
   const auto pump_until = [&](const auto& done) {
     for (Backoff backoff(Backoff::Style::kSleep); !done(); backoff.Pause())
       channel_->PumpForMonitor();
   };
-  bool met = false;
+  std::optional<int> first_failed;
   if (session.ThisThreadMayCall() && mpi::Session::IsRunning()) {
     std::optional<Clock::time_point> deadline;
-    const std::function<bool()> all_here = session.EnterBarrier();
+    const auto all_here = session.EnterBarrier(failed ? watchlist_.rank() : session.size());
     pump_until([&] {
       if (!deadline && (troubled || watchlist_.first_failure()))
         deadline = Clock::now() + kFailingRankStays;
-      return (met = all_here()) || watchlist_.heard_of_loss() ||
+      return (first_failed = all_here()) || watchlist_.heard_of_loss() ||
              (deadline && Clock::now() > deadline);
     });
   }
-  if (met || watchlist_.heard_of_loss()) return met;
+  if (first_failed && *first_failed < session.size()) {
+    watchlist_.Record(
+        {Failure::Type::kPeer, Message("{} has failed", watchlist_.Locate(*first_failed))});
+  }
+  if (first_failed || watchlist_.heard_of_loss()) return;
   const int rank = watchlist_.rank();
   const Loss loss = {rank,
                      {Failure::Type::kPeer,
@@ -209,7 +216,6 @@ bool JobState::MeetAtTheEnd(bool troubled) {
   watchlist_.Accept(loss);
   const Clock::time_point sent = Clock::now() + kLastMessagesTake;
   pump_until([&] { return Clock::now() > sent; });
-  return false;
 }
 
 void JobState::ReleaseResources(bool failed) {

@@ -41,7 +41,7 @@ class JobState {
 
   std::vector<std::shared_ptr<GroupState>> OpenGroups();
   void StopOwnCalls(const std::string& trouble);
-  bool MeetAtTheEnd(bool troubled);
+  void MeetAtTheEnd(bool troubled);
   void ReleaseResources(bool failed);
 
   OnlyJob only_job_;

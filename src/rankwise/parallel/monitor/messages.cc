@@ -8,7 +8,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Need, peer, type, number)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Creation, name, ranks, host_only)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Failure, type, text, printed)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Probe, origin, origin_group, origin_serial, asker, group, need,
-                                   on_gpu, call, creation, visited, lines, proven)
+                                   on_gpu, call, creation, visited, lines, proven, disputant,
+                                   dispute)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Verdict, group, failure)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Loss, rank, failure)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Query, asker, inquiry, group, collective)

@@ -29,6 +29,10 @@ struct Probe {
   std::vector<int> visited;
   std::vector<std::string> lines;  // One for each rank on the way that has not made a needed call.
   bool proven = true;              // No other thread of those ranks could still make that call.
+
+  // A rank on the way whose NewGroup conflicts with a group that exists, and the report of that.
+  int disputant = 0;
+  std::string dispute;
 };
 
 // A group has failed.

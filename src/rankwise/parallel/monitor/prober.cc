@@ -69,25 +69,24 @@ void Prober::Handle(Probe probe) {
   const int asker = *group->members().ToGroupRank(probe.asker);
   const bool arrived = group->HasMet(asker, probe.need);
   const bool creates = group->id() == WatchedGroup::kCreationId;
+  if (creates && !arrived && probe.dispute.empty()) NoteEarlierGroup(probe);
   if (!arrived && departure) {
-    if (creates && DisputesCreation(*group, probe, arrived)) return;
-    return ReportDeparture(*group, probe, *departure);
+    return probe.dispute.empty() ? ReportDeparture(*group, probe, *departure)
+                                 : SettleDispute(probe);
   }
 
   const std::shared_ptr<WatchedGroup> blocker = arrived ? group : FindBlocker(group, probe);
   const std::optional<Wait> wait = blocker ? blocker->HostWait() : std::nullopt;
   if (!wait || wait->needs.empty() || arrived != group->HasMet(asker, probe.need)) return;
-  if (arrived && !InSameCall(*group, *wait, probe)) return;
-  const bool is_back = probe.origin == watchlist_.rank();
-  const bool waits_for_asker = std::ranges::any_of(wait->needs, [&](const Need& need) {
-    return blocker->members().ToWorldRank(need.peer) == probe.asker;
-  });
-  if (creates && (arrived || waits_for_asker) && DisputesCreation(*group, probe, arrived)) return;
   if (!arrived) {
     probe.lines.push_back(fmt::format("{} waits for rank {} in {}", watchlist_.Locate(probe.asker),
                                       watchlist_.rank(), probe.call));
+  } else if (!InSameCall(*group, *wait, probe)) {
+    return;
+  } else if (creates && wait->creation != probe.creation) {
+    return ReportOtherCreation(*group, *wait, probe);
   }
-  if (is_back) {
+  if (probe.origin == watchlist_.rank()) {
     if (blocker->id() == probe.origin_group && wait->call.serial == probe.origin_serial &&
         !probe.lines.empty()) {
       ReportCycle(*blocker, *wait, probe);
@@ -109,30 +108,31 @@ void Prober::ReportDeparture(WatchedGroup& group, const Probe& probe,
   watchlist_.FailAndTell(group, failure, creates ? probe.creation.ranks : group.members().ranks());
 }
 
-// Fails the making of groups if this rank is making, or has made, another than the asker thinks.
-bool Prober::DisputesCreation(WatchedGroup& creations, const Probe& probe, bool arrived) const {
-  Creation own;
-  std::string own_call;
-  if (arrived) {
-    const std::optional<Wait> wait = creations.HostWait();
-    if (!wait || !InSameCall(creations, *wait, probe) || wait->creation == probe.creation)
-      return false;
-    own = wait->creation;
-    own_call = creations.Describe(*wait);
-  } else {
-    for (const std::shared_ptr<WatchedGroup>& group : watchlist_.LiveGroups()) {
-      if (group->members().name() != probe.creation.name || group.get() == &creations) continue;
-      own = {probe.creation.name, group->members().ranks()};
-    }
-    if (own.ranks.empty() || own.ranks == probe.creation.ranks) return false;
-    own_call = Describe(own) + ", made earlier";
-  }
+void Prober::ReportOtherCreation(WatchedGroup& creations, const Wait& wait,
+                                 const Probe& probe) const {
   std::vector<int> ranks = probe.creation.ranks;
-  ranks.insert(ranks.end(), own.ranks.begin(), own.ranks.end());
-  const std::string text =
-      ReportCreationMismatch(watchlist_, probe.asker, probe.call, probe.creation, own_call, own);
+  ranks.insert(ranks.end(), wait.creation.ranks.begin(), wait.creation.ranks.end());
+  const std::string text = ReportCreationMismatch(
+      watchlist_, probe.asker, probe.call, probe.creation, creations.Describe(wait), wait.creation);
   watchlist_.FailAndTell(creations, {Failure::Type::kMismatch, text}, ranks);
-  return true;
+}
+
+// This rank may have made the asker's group without it. That is no fault while it may yet destroy
+// that group and make another of the same name.
+void Prober::NoteEarlierGroup(Probe& probe) const {
+  for (const std::shared_ptr<WatchedGroup>& group : watchlist_.LiveGroups()) {
+    if (group->id() == probe.group || group->members().name() != probe.creation.name) continue;
+    const Creation own = {probe.creation.name, group->members().ranks()};
+    if (own.ranks == probe.creation.ranks) continue;
+    probe.disputant = probe.asker;
+    probe.dispute = ReportCreationMismatch(watchlist_, probe.asker, probe.call, probe.creation,
+                                           Describe(own) + ", made earlier", own);
+  }
+}
+
+void Prober::SettleDispute(const Probe& probe) const {
+  watchlist_.Send(probe.disputant,
+                  Verdict{WatchedGroup::kCreationId, {Failure::Type::kMismatch, probe.dispute}});
 }
 
 // The group whose current call keeps this rank from making the call that is needed of it.
@@ -148,6 +148,7 @@ std::shared_ptr<WatchedGroup> Prober::FindBlocker(const std::shared_ptr<WatchedG
 }
 
 void Prober::ReportCycle(WatchedGroup& group, const Wait& wait, const Probe& probe) {
+  if (!probe.dispute.empty()) return SettleDispute(probe);
   Probed& probed = probed_[group.id()];
   if (probed.serial != wait.call.serial || !probed.cycle.empty()) return;
   const std::span shown =

@@ -33,7 +33,9 @@ class Prober {
 
   void Pass(Probe probe, const WatchedGroup& group, const Wait& wait) const;
   void ReportDeparture(WatchedGroup& group, const Probe& probe, const std::string& how) const;
-  bool DisputesCreation(WatchedGroup& creations, const Probe& probe, bool arrived) const;
+  void ReportOtherCreation(WatchedGroup& creations, const Wait& wait, const Probe& probe) const;
+  void NoteEarlierGroup(Probe& probe) const;
+  void SettleDispute(const Probe& probe) const;
   std::shared_ptr<WatchedGroup> FindBlocker(const std::shared_ptr<WatchedGroup>& needed,
                                             Probe& probe) const;
   void ReportCycle(WatchedGroup& group, const Wait& wait, const Probe& probe);

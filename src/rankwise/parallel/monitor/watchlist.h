@@ -48,6 +48,8 @@ class Watchlist {
 
   void Send(int rank, const ControlMessage& message) const;
 
+  // Fails the job, though no group.
+  void Record(const Failure& failure);
   // Fails the group on this rank. Members that need this rank learn of it when they probe.
   void Fail(WatchedGroup& group, const Failure& failure);
   // The same, and tells these ranks at once.
@@ -93,7 +95,6 @@ class Watchlist {
 
  private:
   static constexpr uint64_t kNone = UINT64_MAX;
-  void Record(const Failure& failure);
 
   const DeviceManager& devices_;
   Ledger& ledger_;

@@ -79,7 +79,9 @@ Session::Session(std::optional<MPI_Comm> adopted, const std::optional<Launcher>&
 }
 
 void Session::End() {
-  if (!IsRunning()) return;
+  if (!IsRunning() || !ThisThreadMayCall()) return;
+  // mpirun itself can hang if some ranks are in MPI_Finalize when another is ended.
+  MPI_Barrier(data_);
   // Reports that are still on their way must not turn up on a later communicator, which could get
   // the same identifier if `control_` were freed.
   MPI_Comm_free(&data_);
@@ -107,13 +109,17 @@ std::vector<std::string> Session::AllGather(const std::string& text) const {
   return texts;
 }
 
-std::function<bool()> Session::EnterBarrier() const {
+std::function<std::optional<int>()> Session::EnterBarrier(int value) const {
+  // A barrier that is given up stays with MPI, and so does its buffer.
+  int* const least = new int(value);
   MPI_Request request = MPI_REQUEST_NULL;
-  Check(MPI_Ibarrier(data_, &request), "MPI_Ibarrier");
-  return [request]() mutable {
+  Check(MPI_Iallreduce(MPI_IN_PLACE, least, 1, MPI_INT, MPI_MIN, data_, &request),
+        "MPI_Iallreduce");
+  return [request, least]() mutable -> std::optional<int> {
     int done = 0;
-    Check(MPI_Test(&request, &done, MPI_STATUS_IGNORE), "MPI_Test");
-    return done != 0;
+    if (MPI_Test(&request, &done, MPI_STATUS_IGNORE) != MPI_SUCCESS || done == 0)
+      return std::nullopt;
+    return *std::unique_ptr<int>(least);
   };
 }
 

@@ -49,8 +49,8 @@ class Session {
   [[noreturn]] static void ThrowNeedsThreads(std::string_view what);
 
   std::vector<std::string> AllGather(const std::string& text) const;
-  // Enters a barrier, and returns a function that tells whether all ranks have.
-  std::function<bool()> EnterBarrier() const;
+  // Enters a barrier. The function gives nothing until all ranks have, and then the least `value`.
+  std::function<std::optional<int>()> EnterBarrier(int value) const;
   // Collective among `ranks`.
   MPI_Comm NewCommunicator(std::span<const int> ranks) const;
 

@@ -4,10 +4,10 @@ namespace rankwise::internal {
 
 CallTracker::CallTracker(Watchlist& watchlist, bool check_in_background,
                          std::function<void()> throw_nccl_errors)
-    : watchlist_(watchlist),
-      check_in_background_(check_in_background),
-      throw_nccl_errors_(std::move(throw_nccl_errors)) {
-  thread_.emplace("rankwise-check", [this](HelperThread& thread) { Work(thread); });
+    : watchlist_(watchlist), throw_nccl_errors_(std::move(throw_nccl_errors)) {
+  if (check_in_background)
+    checker_.emplace("rankwise-check", [this](HelperThread& thread) { CheckAll(thread); });
+  watcher_.emplace("rankwise-gpu", [this](HelperThread& thread) { WatchGpu(thread); });
 }
 
 std::optional<uint64_t> CallTracker::Begin(GroupState& group, std::span<const CallData> calls,
@@ -30,8 +30,7 @@ std::optional<uint64_t> CallTracker::Begin(GroupState& group, std::span<const Ca
   entry.turn = group.TakeNumber();
   // Before the launch, which can block until the peers arrive.
   begun_ = number;
-  thread_->Announce();
-  if (!check_in_background_) CheckNext();
+  checker_ ? checker_->Announce() : CheckNext();
   return failed_ ? std::nullopt : std::optional(number);
 }
 
@@ -97,16 +96,15 @@ void CallTracker::Fail(const Failure& failure) {
   });
 }
 
-void CallTracker::Work(HelperThread& thread) {
-  constexpr auto kLookEvery = std::chrono::milliseconds(50);
+void CallTracker::CheckAll(HelperThread& thread) {
   uint64_t seen = 0;
-  const auto has_work = [&] { return begun_ > seen; };
-  Clock::time_point last_look;
-  while (thread.Idle(has_work, finished_ < seen && !failed_ ? kLookEvery : std::chrono::hours(1))) {
-    seen = begun_;
-    while (check_in_background_ && checked_ < seen) CheckNext();
-    if (Clock::now() - last_look < kLookEvery) continue;
-    last_look = Clock::now();
+  while (thread.Idle([&] { return begun_ > seen; })) {
+    for (seen = begun_; checked_ < seen;) CheckNext();
+  }
+}
+
+void CallTracker::WatchGpu(HelperThread& thread) {
+  while (thread.Sleep(std::chrono::milliseconds(100))) {
     if (Poll() < launched_ && !failed_) LookForErrors();
     WatchOldest();
   }
@@ -160,7 +158,8 @@ void CallTracker::WatchOldest() {
 }
 
 void CallTracker::Stop() {
-  thread_.reset();
+  checker_.reset();
+  watcher_.reset();
   const std::lock_guard lock(poll_mutex_);
   stopped_ = true;
   stalled_group_ = nullptr;

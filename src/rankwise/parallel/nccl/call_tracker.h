@@ -19,7 +19,7 @@ namespace rankwise::internal {
 // whatever would hang the GPU makes that thread wait, where the monitor can see why.
 class CallTracker {
  public:
-  // `throw_nccl_errors` is called now and then on that thread, while calls are unfinished.
+  // `throw_nccl_errors` is called now and then, on another thread, while calls are unfinished.
   CallTracker(Watchlist& watchlist, bool check_in_background,
               std::function<void()> throw_nccl_errors);
 
@@ -35,7 +35,7 @@ class CallTracker {
   uint64_t Poll();  // Returns how many calls the GPU has finished.
   uint64_t verified() const { return verified_; }
   void Hurry() {
-    if (checked_ < begun_) thread_->Wake();
+    if (checked_ < begun_ && checker_) checker_->Wake();
   }
 
   // Later calls wait behind the one that failed and may use its result, so this fails every group.
@@ -60,7 +60,8 @@ class CallTracker {
   };
 
   Entry& At(uint64_t number) { return entries_[number % kCapacity]; }
-  void Work(HelperThread& thread);
+  void CheckAll(HelperThread& thread);
+  void WatchGpu(HelperThread& thread);
   void LookForErrors();
   void FailOldest(const Error& error);
   void CheckNext();
@@ -68,7 +69,6 @@ class CallTracker {
   void WatchOldest();
 
   Watchlist& watchlist_;
-  const bool check_in_background_;
   const std::function<void()> throw_nccl_errors_;
   std::vector<Entry> entries_ = std::vector<Entry>(kCapacity);
   std::vector<const CallData*> later_;
@@ -87,7 +87,8 @@ class CallTracker {
   std::once_flag failing_;
   std::atomic<bool> failed_ = false;
   Failure failure_;
-  std::optional<HelperThread> thread_;
+  std::optional<HelperThread> checker_;  // Without it, the caller checks.
+  std::optional<HelperThread> watcher_;
 };
 
 }  // namespace rankwise::internal

@@ -1,0 +1,20 @@
+set(support ${PROJECT_SOURCE_DIR}/tests/support)
+rankwise_test_program(fault_test
+  SOURCES disagreements.cc endings.cc fault_test.cc hangs.cc placements.cc scenario.cc
+          ${support}/process.cc
+  CUDA_SOURCES gpu_faults.cc ${support}/user_stream_cuda.cc)
+target_compile_definitions(fault_test_objects PRIVATE SCRIPTS="${PROJECT_SOURCE_DIR}/scripts"
+                                                      SANITIZED=$<BOOL:${RANKWISE_SANITIZE}>)
+target_compile_options(fault_test_objects PRIVATE -O0)
+rankwise_test_program(soak_rank SOURCES scenario.cc soak_rank.cc)
+
+rankwise_test(faults COMMAND fault_test ENVIRONMENT FAULT_SETTING=cpu)
+rankwise_test(faults_hosts COMMAND fault_test ENVIRONMENT FAULT_SETTING=hosts)
+if(TARGET fault_test_simulated)
+  rankwise_test(faults_simulated COMMAND fault_test_simulated LABELS simulated-gpu
+                ENVIRONMENT FAULT_SETTING=gpu)
+  rankwise_test(faults_hosts_simulated COMMAND fault_test_simulated LABELS simulated-gpu
+                ENVIRONMENT FAULT_SETTING=gpu_hosts)
+endif()
+rankwise_test(soak_short COMMAND ${PROJECT_SOURCE_DIR}/scripts/soak --faults 16 --calls 100000
+                                 --programs $<TARGET_FILE_DIR:soak_rank>)

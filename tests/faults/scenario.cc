@@ -1,0 +1,72 @@
+#include "tests/faults/scenario.h"
+
+#include <unistd.h>
+
+#include <cstdio>
+#include <fstream>
+#include <thread>
+
+#include "rankwise/context/launcher.h"
+
+namespace faults {
+
+std::vector<Scenario>& Scenarios() {
+  static std::vector<Scenario> scenarios;
+  return scenarios;
+}
+
+void Say(const std::string& line) {
+  fmt::print("{}\n", line);
+  std::fflush(stdout);
+}
+
+void Sleep(double seconds) { std::this_thread::sleep_for(rw::Seconds(seconds)); }
+
+int LaunchedRank() { return rw::internal::FindLauncher().value_or(rw::internal::Launcher()).rank; }
+
+int64_t ResidentKilobytes() {
+  int64_t pages = 0;
+  std::ifstream("/proc/self/statm") >> pages >> pages;
+  return pages * sysconf(_SC_PAGESIZE) / 1024;
+}
+
+void Catching(const std::function<void()>& body) {
+  const auto report = [](const char* type, const rw::Error& error) {
+    Say(fmt::format("rank {} caught {}: {}", LaunchedRank(), type, error.what()));
+  };
+  try {
+    body();
+  } catch (const rw::MismatchError& error) {
+    report("MismatchError", error);
+  } catch (const rw::TimeoutError& error) {
+    report("TimeoutError", error);
+  } catch (const rw::PeerError& error) {
+    report("PeerError", error);
+  } catch (const rw::RuntimeError& error) {
+    report("RuntimeError", error);
+  } catch (const rw::ValueError& error) {
+    report("ValueError", error);
+  }
+}
+
+std::function<void()> InJob(const std::function<void(const Stage&)>& body) {
+  return [body] {
+    rw::Job job;
+    const Stage stage = {job, job.world(), job.rank(), job.rank() == 3};
+    // NCCL connects at first use, which would block the host inside it.
+    const rw::Tensor warm = Stage::Floats(1);
+    stage.world.AllReduce(warm);
+    const int next = (job.rank() + 1) % job.size();
+    const int previous = (job.rank() + job.size() - 1) % job.size();
+    stage.world.SendRecv(warm, warm, {.from = previous, .to = next});
+    stage.world.SendRecv(warm, warm, {.from = next, .to = previous});
+    stage.world.Synchronize();
+    stage.world.Barrier();
+    Catching([&] {
+      body(stage);
+      stage.world.Synchronize();
+    });
+  };
+}
+
+}  // namespace faults
