@@ -26,7 +26,7 @@ rankwise_add_objects(rankwise_common)
 target_compile_definitions(rankwise_common PRIVATE RANKWISE_VERSION="${PROJECT_VERSION}")
 target_compile_options(rankwise_common PRIVATE -fopenmp-simd) # The pragma alone; no OpenMP runtime.
 if(RANKWISE_HAS_CUDA)
-  rankwise_add_objects(rankwise_cuda rankwise_cuda_headers)
+  rankwise_add_objects(rankwise_cuda rankwise_cuda_headers ${CMAKE_DL_LIBS}) # NVTX loads its tool.
   rankwise_add_objects(rankwise_kernels rankwise_cuda_headers)
   target_link_libraries(rankwise PRIVATE $<BUILD_INTERFACE:rankwise_cuda_libraries>)
 endif()

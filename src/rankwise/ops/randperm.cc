@@ -4,6 +4,7 @@
 #include "rankwise/context/log.h"
 #include "rankwise/ops/arguments.h"
 #include "rankwise/ops/randperm_plan.h"
+#include "rankwise/runtime/observe/observation.h"
 
 namespace rankwise {
 namespace internal {
@@ -80,11 +81,13 @@ void Run(const Request& request, const TensorView& output, Stream stream) {
                           .begin = request.begin,
                           .count = request.count,
                           .pad = request.pad};
-  if (output.location() == Location::kCpu) {
-    cpu::WritePermutation(plan, output);
-  } else {
-    gpu::WritePermutation(plan, output, stream);
-  }
+  RunOp(kOp, nullptr, output, stream, [&] {
+    if (output.location() == Location::kCpu) {
+      cpu::WritePermutation(plan, output);
+    } else {
+      gpu::WritePermutation(plan, output, stream);
+    }
+  });
 }
 
 Tensor RunIntoNew(const Request& request, DType dtype, Location location, Stream stream) {

@@ -6,6 +6,7 @@
 #include "rankwise/context/log.h"
 #include "rankwise/ops/arguments.h"
 #include "rankwise/ops/range_plan.h"
+#include "rankwise/runtime/observe/observation.h"
 
 namespace rankwise {
 namespace internal {
@@ -107,11 +108,13 @@ Plan MakePlan(const Inputs& inputs, std::optional<DType> asked, const RangeOptio
 
 void Run(const Plan& plan, const TensorView& output, Stream stream) {
   if (plan.length == 0) return;
-  if (output.location() == Location::kCpu) {
-    cpu::WriteSteps(plan.steps, output);
-  } else {
-    gpu::WriteSteps(plan.steps, output, stream);
-  }
+  RunOp(kOp, nullptr, output, stream, [&] {
+    if (output.location() == Location::kCpu) {
+      cpu::WriteSteps(plan.steps, output);
+    } else {
+      gpu::WriteSteps(plan.steps, output, stream);
+    }
+  });
 }
 
 }  // namespace

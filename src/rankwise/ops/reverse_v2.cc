@@ -7,6 +7,7 @@
 #include "rankwise/context/log.h"
 #include "rankwise/ops/arguments.h"
 #include "rankwise/ops/reverse_plan.h"
+#include "rankwise/runtime/observe/observation.h"
 
 namespace rankwise {
 namespace internal {
@@ -53,18 +54,23 @@ ReversePlan MakePlan(const ConstTensorView& input, AxisSet reversed) {
   return plan;
 }
 
-void Run(const ConstTensorView& input, AxisSet reversed, const TensorView& output, Stream stream) {
-  if (input.size() == 0) return;
+void Compute(const ConstTensorView& input, AxisSet reversed, const TensorView& output,
+             Stream stream) {
   if (input.location() != output.location()) {
     const Tensor beside_input = Tensor::Empty(input.shape(), input.dtype(),
                                               {.location = input.location(), .stream = stream});
-    Run(input, reversed, beside_input, stream);
+    Compute(input, reversed, beside_input, stream);
     Copy(beside_input, output, stream);
   } else if (input.location() == Location::kCpu) {
     cpu::WriteReversed(MakePlan(input, reversed), input, output);
   } else {
     gpu::WriteReversed(MakePlan(input, reversed), input, output, stream);
   }
+}
+
+void Run(const ConstTensorView& input, AxisSet reversed, const TensorView& output, Stream stream) {
+  if (input.size() == 0) return;
+  RunOp("ReverseV2", &input, output, stream, [&] { Compute(input, reversed, output, stream); });
 }
 
 }  // namespace

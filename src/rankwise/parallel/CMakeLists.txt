@@ -10,6 +10,7 @@ rankwise_sources(
          monitor/monitor.cc monitor/prober.cc monitor/process_exit.cc monitor/watchdog.cc
          monitor/watched_group.cc monitor/watchlist.cc
          mpi/control_channel.cc mpi/mpi_pipe.cc mpi/request.cc mpi/session.cc
+         outputs/job_outputs.cc outputs/layout.cc outputs/observe_calls.cc outputs/summary.cc
          shm/arena.cc shm/shared_memory.cc shm/shm_collectives.cc shm/shm_pipe.cc
   CUDA nccl/call_tracker.cc nccl/nccl_backend.cc nccl/nccl_calls.cc
        nccl/nccl_comm.cc

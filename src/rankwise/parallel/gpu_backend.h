@@ -2,9 +2,11 @@
 
 #include <array>
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "rankwise/parallel/call.h"
 #include "rankwise/parallel/work.h"
@@ -15,7 +17,14 @@ struct ncclComm;
 namespace rankwise::internal {
 
 class GroupState;
+class Observation;
 class Watchlist;
+
+// Calls that were enqueued together during a capture, without their tensors.
+struct CapturedCalls {
+  std::shared_ptr<GroupState> group;
+  std::vector<CallData> calls;
+};
 
 // A group's part of the backend.
 class GpuGroup {
@@ -40,8 +49,11 @@ class GpuBackend {
   virtual void Leave(std::unique_ptr<GpuGroup> group) = 0;
 
   // Enqueues prepared calls on `stream` or, if `detached`, on the group's own stream after it.
-  virtual Ticket Enqueue(GroupState& group, std::span<CallData> calls, Stream stream,
-                         bool detached) = 0;
+  virtual Ticket Enqueue(GroupState& group, std::span<CallData> calls, Stream stream, bool detached,
+                         Observation* observation) = 0;
+  // Has `launch` start a graph that holds these calls, which are checked and watched like new ones.
+  virtual Ticket Replay(std::span<const CapturedCalls> captured, Stream stream,
+                        const std::function<void()>& launch) = 0;
   virtual void Order(GroupState& group, Ticket ticket, Stream stream) = 0;
   virtual bool IsComplete(Ticket ticket) = 0;
   virtual void Synchronize(Ticket ticket) = 0;

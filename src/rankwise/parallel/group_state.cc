@@ -2,6 +2,7 @@
 
 #include "rankwise/context/log.h"
 #include "rankwise/parallel/mpi/request.h"
+#include "rankwise/parallel/outputs/observe_calls.h"
 #include "rankwise/parallel/prepare_calls.h"
 
 namespace rankwise::internal {
@@ -36,14 +37,18 @@ void GroupState::ThrowClosed() const {
   Throw<RuntimeError>("group \"{}\" has been destroyed, or its job has ended", members().name());
 }
 
-// Returns whether the calls are on the GPU. What it throws leaves the group usable.
-bool GroupState::Prepare(std::span<CallData> calls) {
+inline void GroupState::RequireUsable() {
   RequireOpen();
   if (gpu_) gpu_->ThrowIfFailed();
   if (watch_->failed()) watch_->watchlist().Deliver(*watch_);
   if (needs_mpi_thread_ && !fabric_.session->ThisThreadMayCall()) {
     mpi::Session::ThrowNeedsThreads("a call from a thread other than the job's");
   }
+}
+
+// Returns whether the calls are on the GPU. What it throws leaves the group usable.
+bool GroupState::Prepare(std::span<CallData> calls) {
+  RequireUsable();
   PrepareCalls(calls, {members().name(), rank(), members().size()});
   watch_->NoteCaller();
   const bool on_gpu = calls.front().signature.location == Location::kGpu;
@@ -57,9 +62,21 @@ bool GroupState::Prepare(std::span<CallData> calls) {
 }
 
 Ticket GroupState::EnqueueOnGpu(std::span<CallData> calls, Stream stream, bool detached) {
-  const Ticket ticket = gpu_->Enqueue(*this, calls, stream, detached);
+  const Ticket ticket =
+      gpu_->Enqueue(*this, calls, stream, detached, Observe(*this, calls, stream).get());
   if (!ticket.captured) last_gpu_ticket_.store(ticket.number, std::memory_order_relaxed);
+  if (ticket.captured) NoteCapturedCalls(*this, calls);
   return ticket;
+}
+
+void GroupState::Replay(std::span<const CapturedCalls> captured, Stream stream,
+                        const std::function<void()>& launch) {
+  for (const auto& [group, calls] : captured) group->RequireUsable();
+  const Ticket ticket = captured.front().group->gpu_->Replay(captured, stream, launch);
+  for (const auto& [group, calls] : captured) {
+    group->watch_->NoteCaller();
+    group->last_gpu_ticket_.store(ticket.number, std::memory_order_relaxed);
+  }
 }
 
 void GroupState::Run(std::span<CallData> calls, Stream stream) {
@@ -67,20 +84,23 @@ void GroupState::Run(std::span<CallData> calls, Stream stream) {
     EnqueueOnGpu(calls, stream, /*detached=*/false);
     return;
   }
+  const std::unique_ptr<Observation> observation = Observe(*this, calls, stream);
   const uint64_t number = TakeNumber();
   AwaitTurn(number);
   if (!InTurn(number, [&] {
         Waiter waiter(*watch_, watch_->watchlist().style());
-        Execute(calls, waiter);
+        Execute(calls, waiter, observation.get());
       })) {
     if (gpu_) gpu_->ThrowIfFailed();
     watch_->watchlist().Deliver(*watch_);
   }
+  if (observation) Observation::ThrowIfFailed();
 }
 
 Ticket GroupState::Start(std::span<CallData> calls, Stream stream) {
   if (Prepare(calls)) return EnqueueOnGpu(calls, stream, /*detached=*/true);
   if (needs_mpi_thread_) mpi::Session::ThrowNeedsThreads("an asynchronous call between hosts");
+  std::unique_ptr<Observation> observation = Observe(*this, calls, stream);
   const bool is_long =
       calls.size() > 2 ||
       std::max(calls.front().input.bytes(), calls.front().output.bytes()) >= kWakeWorkerFromBytes;
@@ -93,7 +113,9 @@ Ticket GroupState::Start(std::span<CallData> calls, Stream stream) {
     });
   }
   const uint64_t number = TakeNumber();
-  queue_.push_back({number, {std::move_iterator(calls.begin()), std::move_iterator(calls.end())}});
+  queue_.push_back({number,
+                    {std::move_iterator(calls.begin()), std::move_iterator(calls.end())},
+                    std::move(observation)});
   ++queued_;
   lock.unlock();
   is_long ? worker_->Wake() : worker_->Announce();
@@ -112,7 +134,7 @@ bool GroupState::RunQueued() {
   lock.unlock();
   InTurn(next.number, [&] {
     Waiter waiter(*watch_, Backoff::Style::kYield);  // It may share a core with the program.
-    Execute(next.calls, waiter);
+    Execute(next.calls, waiter, next.observation.get());
     next.calls.clear();  // A caller that has waited may count on its tensors being let go.
   });
   return true;
@@ -153,7 +175,9 @@ bool GroupState::InTurn(uint64_t number, const Body& body) {
   return succeeded;
 }
 
-void GroupState::Execute(std::span<CallData> calls, Waiter& waiter) {
+void GroupState::Execute(std::span<CallData> calls, Waiter& waiter, Observation* observation) {
+  const Observation::Scope observed(observation, {});
+  waiter.TimeArrival(observed.arrival());
   if (calls.front().signature.location == Location::kCpu) TakeSnapshots(calls, {});
   if (const std::span transfers = TransfersOf(calls); !transfers.empty()) {
     watch_->BeginCall(transfers.front().signature, transfers.front().site);

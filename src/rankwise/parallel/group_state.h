@@ -13,6 +13,7 @@
 #include "rankwise/parallel/helper_thread.h"
 #include "rankwise/parallel/host/host_backend.h"
 #include "rankwise/parallel/monitor/process_exit.h"
+#include "rankwise/runtime/observe/observation.h"
 
 namespace rankwise::internal {
 
@@ -46,6 +47,8 @@ class GroupState : public std::enable_shared_from_this<GroupState> {
   void Synchronize(Ticket ticket);
   bool IsComplete(Ticket ticket);
   void SynchronizeAll();
+  static void Replay(std::span<const CapturedCalls> captured, Stream stream,
+                     const std::function<void()>& launch);
 
   std::shared_ptr<Storage> AllocateShared(int64_t bytes);  // Null if there is no such memory.
   MPI_Comm RawMpiComm(CallSite site);
@@ -77,16 +80,18 @@ class GroupState : public std::enable_shared_from_this<GroupState> {
   struct Queued {
     uint64_t number;
     std::vector<CallData> calls;
+    std::unique_ptr<Observation> observation;
   };
 
   [[noreturn]] void ThrowClosed() const;
+  void RequireUsable();
   bool Prepare(std::span<CallData> calls);
   Ticket EnqueueOnGpu(std::span<CallData> calls, Stream stream, bool detached);
   void AwaitTurn(uint64_t number);
   bool RunQueued();
   template <class Body>
   bool InTurn(uint64_t number, const Body& body);
-  void Execute(std::span<CallData> calls, Waiter& waiter);
+  void Execute(std::span<CallData> calls, Waiter& waiter, Observation* observation = nullptr);
   void ThrowIfFailed(Ticket ticket) const;
 
   const std::shared_ptr<WatchedGroup> watch_;

@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "rankwise/runtime/backoff.h"
+#include "rankwise/runtime/start_thread.h"
 
 namespace rankwise::internal {
 
@@ -37,8 +38,5 @@ class HelperThread {
   bool idle_is_fresh_ = true;  // The last Idle() found work.
   std::thread thread_;
 };
-
-// Starts a thread with all signals blocked.
-std::thread StartThread(const char* name, std::function<void()> body);
 
 }  // namespace rankwise::internal

@@ -73,6 +73,7 @@ JobState::JobState(std::optional<MPI_Comm> adopted, const JobOptions& options)
   std::iota(everyone.begin(), everyone.end(), 0);
   try {
     world_ = NewGroup("world", everyone, {.host_only = options.host_only}, CallSite("start-up", 0));
+    outputs_.Open();
   } catch (const std::exception&) {
     Leave("could not start");
     throw;
@@ -111,6 +112,7 @@ Communicator JobState::NewGroup(const std::string& name, const std::vector<int>&
   groups_.CreateGroup(name, members.GetDevicesList(), &copy);
   groups_.FindGroup(name, &entry);
   entry->state_ = std::move(state);
+  outputs_.NoteGroup(members);
   return entry->communicator();
 }
 
@@ -155,6 +157,7 @@ void JobState::Leave(const std::optional<std::string>& trouble) {
   const std::optional<Failure> failure = watchlist_.first_failure();
   if (failure && !trouble && watchlist_.last_delivery() == Clock::time_point()) Log(failure->text);
   watchlist_.NoteDelivery();  // From here on, ending the process is up to this function.
+  outputs_.Close(/*failed=*/trouble || failure);
   watchlist_.Depart(trouble || failure ? Phase::kFailing : Phase::kFinished,
                     trouble.value_or(failure ? "has left after an error" : "has finished"));
   MeetAtTheEnd(trouble.has_value());
@@ -236,6 +239,7 @@ void JobState::ReleaseResources(bool failed) {
       return text;
     });
   }
+  outputs_.Gather();
   if (gpu_) gpu_->AwaitDepartures();
   if (startup_.fabric.session) startup_.fabric.session->End();
 }

@@ -10,6 +10,7 @@
 #include "rankwise/parallel/job.h"
 #include "rankwise/parallel/monitor/monitor.h"
 #include "rankwise/parallel/mpi/control_channel.h"
+#include "rankwise/parallel/outputs/job_outputs.h"
 #include "rankwise/parallel/startup.h"
 
 namespace rankwise::internal {
@@ -47,6 +48,7 @@ class JobState {
   OnlyJob only_job_;
   const int exceptions_at_start_ = std::uncaught_exceptions();
   Startup startup_;
+  JobOutputs outputs_{startup_.devices, startup_.fabric.session.get()};
   std::vector<std::unique_ptr<OptionPin>> pins_;
   std::unique_ptr<mpi::ControlChannel> channel_;
   Watchlist watchlist_;

@@ -1,4 +1,5 @@
 #include "rankwise/runtime/gpu.h"
+#include "rankwise/runtime/gpu_tools.h"
 #include "rankwise/runtime/target.h"
 
 namespace rankwise {
@@ -16,6 +17,23 @@ std::shared_ptr<Storage> Allocate(int64_t /*bytes*/, Stream /*stream*/) {
 void Copy(const ConstTensorView& /*from*/, const TensorView& /*to*/, Stream /*stream*/) { Bind(); }
 void Zero(const TensorView& /*view*/, Stream /*stream*/) { Bind(); }
 void SetStreamWatcher(std::shared_ptr<StreamWatcher> /*watcher*/) {}  // NOLINT(performance-*)
+
+uint64_t CaptureOf(Stream /*stream*/) { return 0; }
+Origin OriginOf(const ConstTensorView& /*tensor*/) { return {}; }
+void Order(Stream /*first*/, Stream /*second*/) { Bind(); }
+Stream CapturableStream() { return {}; }
+Stream SideStream() { return {}; }
+void ReadFinished(const ConstTensorView& /*from*/, void* /*to*/) { Bind(); }
+std::unique_ptr<Graph> Graph::Capture(Stream /*stream*/, const std::function<void()>& /*body*/) {
+  Bind();
+  return nullptr;
+}
+std::unique_ptr<Moment> Moment::Record(Stream /*stream*/) {
+  Bind();
+  return nullptr;
+}
+void PushRange(const std::string& /*name*/) {}
+void PopRange() {}
 
 }  // namespace internal::gpu
 }  // namespace rankwise

@@ -26,6 +26,7 @@ void Network::Exchange(std::span<Transfer> transfers, Waiter& waiter) {
     if (slot.current == nullptr) {
       if (!slot.pipe) slot.pipe = NewPipe(transfer);
       slot.current = &transfer;
+      slot.heard = false;
       busy_.push_back(&slot);
       slot.pipe->Start(transfer);
     } else {
@@ -43,7 +44,12 @@ void Network::Exchange(std::span<Transfer> transfers, Waiter& waiter) {
     }
     return awaited;
   };
-  while (!busy_.empty()) waiter.UntilAny(needs, [&] { return AdvanceAll(transfers); });
+  Clock::time_point* const arrival = waiter.TimeArrival(nullptr);
+  const auto advance = [&] {
+    if (arrival != nullptr && !std::ranges::all_of(busy_, &Slot::heard)) *arrival = Clock::now();
+    return AdvanceAll(transfers);
+  };
+  while (!busy_.empty()) waiter.UntilAny(needs, advance);
 }
 
 bool Network::AdvanceAll(std::span<Transfer> transfers) {
@@ -52,6 +58,7 @@ bool Network::AdvanceAll(std::span<Transfer> transfers) {
     const Transfer& transfer = *slot->current;
     const Pipe::Progress progress = slot->pipe->Advance(transfer);
     advanced |= progress != Pipe::Progress::kNone;
+    slot->heard |= progress != Pipe::Progress::kNone;
     if (progress == Pipe::Progress::kMismatch) {
       throw TransferMismatch{
           transfer.peer, {transfer.call->signature, transfer.call->site}, slot->pipe->PeerCall()};

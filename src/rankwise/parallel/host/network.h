@@ -40,6 +40,7 @@ class Network {
     std::unique_ptr<Pipe> pipe;  // Made at first use.
     Transfer* current = nullptr;
     Transfer* last = nullptr;
+    bool heard = false;  // From the peer, in this exchange.
   };
 
   Slot& SlotOf(const Transfer& transfer) {

@@ -29,6 +29,7 @@ TieredCollectives::TieredCollectives(std::vector<std::vector<int>> teams, int ra
 Vote TieredCollectives::Open(Vote vote, std::span<const std::byte> payload, int64_t stride,
                              Waiter& waiter) {
   stride_ = stride;
+  Clock::time_point* const arrival = waiter.TimeArrival(nullptr);  // The team is not everyone.
   if (local_) vote = local_->Open(vote, payload, stride, waiter);
   std::span<const std::byte> gathered;
   if (team_rank_ == 0) {
@@ -41,7 +42,8 @@ Vote TieredCollectives::Open(Vote vote, std::span<const std::byte> payload, int6
     gathered = {table, static_cast<size_t>(size() * stride)};
   }
   payloads_ = gathered.data();
-  if (!local_) return vote;
+  waiter.TimeArrival(arrival);
+  if (!local_) return waiter.NoteArrival(), vote;
   vote = local_->Open(vote, gathered, size() * stride, waiter);
   payloads_ = local_->PayloadOf(0);
   return vote;

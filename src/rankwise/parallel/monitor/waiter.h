@@ -19,6 +19,14 @@ class Waiter {
     return {peer, Need::Type::kCollective, group_.current_call().collectives};
   }
 
+  // For the timeline: has the next NoteArrival(), which says that all peers have come, store its
+  // time in `*at`. Returns the earlier request.
+  Clock::time_point* TimeArrival(Clock::time_point* at) { return std::exchange(arrival_, at); }
+  void NoteArrival() {
+    if (arrival_ != nullptr) [[unlikely]]
+      *TimeArrival(nullptr) = Clock::now();
+  }
+
   // Polls `ready`, which depends on `peer` getting on with the current collective.
   template <class Ready>
   void Until(int peer, const Ready& ready) {
@@ -45,6 +53,7 @@ class Waiter {
  private:
   WatchedGroup& group_;
   Backoff::Style style_;
+  Clock::time_point* arrival_ = nullptr;
 };
 
 // Polls `ready` on behalf of a caller whose wait others bound: one for an earlier call of `group`

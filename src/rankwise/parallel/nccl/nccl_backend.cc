@@ -7,6 +7,7 @@
 #include "rankwise/parallel/nccl/call_tracker.h"
 #include "rankwise/parallel/nccl/nccl_calls.h"
 #include "rankwise/runtime/cuda/device_storage.h"
+#include "rankwise/runtime/observe/observation.h"
 
 namespace rankwise::internal {
 namespace {
@@ -84,8 +85,8 @@ class NcclBackend : public GpuBackend,
     errands.emplace_back([comm = group.comm] { comm->Destroy(); });
   }
 
-  Ticket Enqueue(GroupState& state, std::span<CallData> calls, Stream stream,
-                 bool detached) override {
+  Ticket Enqueue(GroupState& state, std::span<CallData> calls, Stream stream, bool detached,
+                 Observation* observation) override {
     auto& group = static_cast<NcclGroup&>(*state.gpu_group());
     gpu::Bind();
     for (const CallData& call : calls) ForEachView(call, gpu::RequireOnDevice);
@@ -102,6 +103,7 @@ class NcclBackend : public GpuBackend,
     for (const CallData& call : calls) {
       ForEachView(call, [&](const ConstTensorView& view) { gpu::BeginUse(view, stream); });
     }
+    const Observation::Scope observed(observation, stream);
     const NcclCalls launch(calls, group.comm.get(), state.rank(), state.members().size(), stream);
     const std::optional<uint64_t> number = tracker_.Begin(state, calls, capture != 0);
     if (number) {
@@ -116,6 +118,31 @@ class NcclBackend : public GpuBackend,
         return {.number = *number, .location = Location::kGpu, .captured = capture != 0};
       } catch (const Error& error) {
         FailLaunch(state, error);
+      }
+    }
+    ThrowFailure();
+  }
+
+  Ticket Replay(std::span<const CapturedCalls> captured, Stream stream,
+                const std::function<void()>& launch) override {
+    gpu::Bind();
+    const std::lock_guard lock(issue_mutex_);
+    ThrowIfFailed();
+    const uint64_t stream_id = OrderAfterLastCall(stream, /*capture=*/0);
+    // Only the last call has an event, which marks the end of the whole graph.
+    for (const auto& [group, calls] : captured.first(captured.size() - 1)) {
+      if (!tracker_.Begin(*group, calls, /*captured=*/true)) ThrowFailure();
+      tracker_.End(stream);
+    }
+    const auto& [group, calls] = captured.back();
+    if (const std::optional<uint64_t> number = tracker_.Begin(*group, calls, /*captured=*/false)) {
+      try {
+        launch();
+        tracker_.End(stream);
+        last_stream_ = stream_id;
+        return {.number = *number, .location = Location::kGpu};
+      } catch (const Error& error) {
+        FailLaunch(*group, error);
       }
     }
     ThrowFailure();

@@ -44,6 +44,7 @@ Vote ShmCollectives::Open(Vote vote, std::span<const std::byte> payload, int64_t
     waiter.Until(mate.group_rank, [&] { return ballot.number.Reached(mate.salt, opened_); });
     vote.Merge(ballot.vote);
   }
+  waiter.NoteArrival();
   return vote;
 }
 

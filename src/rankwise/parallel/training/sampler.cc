@@ -9,6 +9,8 @@
 #include "rankwise/ops/randperm_plan.h"
 #include "rankwise/ops/range.h"
 #include "rankwise/parallel/signature.h"
+#include "rankwise/runtime/gpu_tools.h"
+#include "rankwise/runtime/observe/recording.h"
 
 namespace rankwise {
 namespace {
@@ -107,6 +109,10 @@ SampleBatch DistributedSampler::Next(const SampleOptions& options) {
   }
   if (options.dtype == DType::kInt32 && state_.items > INT32_MAX) {
     Throw<ValueError>("{} items are too many for int32 indices", state_.items);
+  }
+  internal::RefuseInCapturedStep("DistributedSampler");
+  if (options.stream != Stream() && internal::gpu::CaptureOf(options.stream) != 0) {
+    Throw<RuntimeError>("a sampler cannot be captured, since every replay would give one batch");
   }
   // Shares differ by at most one item, and the lower ranks get the larger.
   const int64_t size = std::min(batch_size_, state_.items - state_.position);

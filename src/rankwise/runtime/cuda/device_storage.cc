@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "rankwise/context/log.h"
+#include "rankwise/runtime/gpu_tools.h"
 #include "rankwise/runtime/memory_budget.h"
 
 namespace rankwise::internal::gpu {
@@ -34,14 +35,6 @@ Pool& ThePool() {
     return new Pool;
   }();
   return pool;
-}
-
-// No dependency may cross a capture's edge. There, launching the graph gives the order.
-void Order(Stream first, Stream second) {
-  if (CaptureId(first) != CaptureId(second)) return;
-  Event event;
-  event.Record(first);
-  event.Precede(second);
 }
 
 // The latest use on a stream other than home, which may no longer exist.
@@ -133,6 +126,7 @@ class DeviceStorage : public Storage {
   }
 
   void* data() const override { return block_.data; }
+  Origin origin() const { return {block_.home, block_.home_capture}; }
 
   void BeginUse(Stream stream) {
     if (stream == block_.home) return;
@@ -176,6 +170,16 @@ std::shared_ptr<Storage> Allocate(int64_t bytes, Stream stream) {
   FreePostponed(stream);
   return std::make_shared<DeviceStorage>(bytes, stream);
 }
+
+// No dependency may cross a capture's edge. There, launching the graph gives the order.
+void Order(Stream first, Stream second) {
+  if (CaptureId(first) != CaptureId(second)) return;
+  Event event;
+  event.Record(first);
+  event.Precede(second);
+}
+
+Origin OriginOf(const ConstTensorView& tensor) { return StorageOf(tensor)->origin(); }
 
 void FreePostponed(Stream stream) {
   Postponed& postponed = ThePostponed();

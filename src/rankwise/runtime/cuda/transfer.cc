@@ -5,6 +5,7 @@
 #include "rankwise/context/log.h"
 #include "rankwise/runtime/backoff.h"
 #include "rankwise/runtime/cuda/device_storage.h"
+#include "rankwise/runtime/observe/dumper.h"
 
 namespace rankwise {
 namespace internal::gpu {
@@ -70,6 +71,8 @@ void Synchronize(Stream stream) {
   if (internal::gpu::BoundDevice() < 0) return;
   internal::gpu::Bind();
   internal::gpu::AwaitIdle(stream);
+  internal::dump::Flush();
+  internal::dump::ThrowIfFailed();
 }
 
 }  // namespace rankwise
