@@ -11,3 +11,20 @@ if(TARGET sampler_test_simulated)
   rankwise_test(sampler_3_simulated RANKS 3 COMMAND sampler_test_simulated
                 ENVIRONMENT RANKWISE_DEVICE_TARGET=GPU LABELS simulated-gpu)
 endif()
+
+set(support ${PROJECT_SOURCE_DIR}/tests/support)
+rankwise_test_program(training_test
+  SOURCES step_test.cc training_test.cc ${support}/job_main.cc
+  CUDA_SOURCES ${support}/user_stream_cuda.cc
+  NO_CUDA_SOURCES ${support}/user_stream_no_cuda.cc)
+set(common RANKWISE_TIMEOUT=60 "RC_PARAMS=seed=1 max_success=25")
+set(cpu ${common} RANKWISE_DEVICE_TARGET=CPU)
+rankwise_test(training_1 COMMAND training_test ENVIRONMENT ${cpu})
+rankwise_test(training_3 RANKS 3 COMMAND training_test ENVIRONMENT ${cpu})
+rankwise_test(training_hosts HOSTS 2,2 COMMAND training_test ENVIRONMENT ${cpu})
+if(TARGET training_test_simulated)
+  foreach(ranks 1 3)
+    rankwise_test(training_${ranks}_simulated RANKS ${ranks} COMMAND training_test_simulated
+                  ENVIRONMENT ${common} RANKWISE_DEVICE_TARGET=GPU LABELS simulated-gpu)
+  endforeach()
+endif()

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <vector>
+
+#include "rankwise/parallel/communicator.h"
+
+namespace rankwise::internal {
+
+// Gradients of one dtype and location that travel in one call.
+class Bucket {
+ public:
+  Bucket(const Communicator& group, std::vector<TensorView> gradients);
+
+  // Takes a member's values, or zeros, as `stream` leaves them.
+  void Fill(int member, bool with_zeros, Stream stream);
+  bool full() const { return filled_ == gradients_.size(); }
+  void Start(const Communicator& group, ReduceOp op, CallSite site);
+  // Gives the gradients their results, and empties the bucket.
+  void Finish(Stream stream);
+  // Returns once no call on the CPU uses the gradients, and throws nothing.
+  void Settle() const;
+
+ private:
+  bool on_gpu() const { return gradients_.front().location() == Location::kGpu; }
+  bool in_place() const { return room_.size() == 0; }
+  std::byte* PlaceOf(int member) const;
+
+  std::vector<TensorView> gradients_;
+  std::vector<int64_t> offsets_;  // In bytes.
+  TensorView values_;             // The room, or else the gradients themselves.
+  Tensor room_;
+  Tensor segments_;
+
+  size_t filled_ = 0;
+  std::vector<Stream> streams_;  // Of this pass's members on the GPU.
+  Work work_;
+};
+
+}  // namespace rankwise::internal
