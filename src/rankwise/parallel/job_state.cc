@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "rankwise/context/launcher_notes.h"
 #include "rankwise/context/log.h"
 #include "rankwise/context/option_checks.h"
 #include "rankwise/parallel/monitor/watchdog.h"
@@ -68,6 +69,7 @@ JobState::JobState(std::optional<MPI_Comm> adopted, const JobOptions& options)
   }
   hooks_.emplace(watchlist_.Locate(watchlist_.rank()),
                  [this](const std::optional<std::string>& trouble) { Leave(trouble); });
+  TellLauncher(Note::kJoined);
   if (channel_) monitor_.emplace(watchlist_);
   std::vector<int> everyone(devices().size());
   std::iota(everyone.begin(), everyone.end(), 0);
@@ -149,6 +151,8 @@ std::vector<std::shared_ptr<GroupState>> JobState::OpenGroups() {
 void JobState::Leave(const std::optional<std::string>& trouble) {
   const std::lock_guard lock(leaving_mutex_);
   if (left_.exchange(true)) return;
+  if (trouble) TellLauncher(Note::kFailed);
+  TellLauncher(Note::kLeft);
   const std::vector<std::shared_ptr<GroupState>> groups = OpenGroups();
   for (const std::shared_ptr<GroupState>& group : groups) group->RefuseNewCalls();
   if (trouble) StopOwnCalls(*trouble);

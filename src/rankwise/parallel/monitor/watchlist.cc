@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <set>
 
+#include "rankwise/context/launcher_notes.h"
 #include "rankwise/context/log.h"
 #include "rankwise/parallel/monitor/process_exit.h"
 #include "rankwise/parallel/mpi/control_channel.h"
@@ -77,6 +78,8 @@ void Watchlist::Record(const Failure& failure) {
   if (first_failure_) return;
   first_failure_ = failure;
   MarkJobFailed(failure.text);
+  TellLauncher(failure.type == Failure::Type::kPeer ? Note::kPeerFailed : Note::kFailed,
+               failure.text);
 }
 
 void Watchlist::Fail(WatchedGroup& group, const Failure& failure) {
