@@ -229,7 +229,11 @@ void JobState::ReleaseResources(bool failed) {
   startup_.ledger->set_phase(Phase::kEnded);
   monitor_.reset();
   if (channel_) channel_->Close();
-  if (failed) return;
+  if (failed) {
+    // Open MPI 5 aborts a rank that is still polling when a peer on another host closes its socket.
+    if (devices().host_count() > 1) std::this_thread::sleep_for(2 * kLastMessagesTake);
+    return;
+  }
   const Context context = GetContext();
   std::optional<Watchdog> watchdog;
   if (channel_) {
