@@ -1,13 +1,23 @@
 find_package(CLI11 REQUIRED)
 
 # Separate objects, so that the tests can link the command against a simulated GPU too.
-add_library(rankwise_command_objects OBJECT main.cc)
+add_library(rankwise_command_objects OBJECT
+            attempt.cc hosts.cc info.cc inspect.cc keeper.cc main.cc posix.cc protocol.cc
+            rank_output.cc rank_state.cc roster.cc run.cc text.cc)
 target_link_libraries(rankwise_command_objects PUBLIC rankwise_internal PRIVATE CLI11::CLI11)
 target_compile_definitions(rankwise_command_objects PRIVATE RANKWISE_VERSION="${PROJECT_VERSION}")
-set_source_files_properties(main.cc PROPERTIES COMPILE_OPTIONS -O0) # CLI11 is slow to optimise.
+# CLI11 and JSON are slow to optimise, and nothing here is hot.
+set_source_files_properties(info.cc inspect.cc main.cc PROPERTIES COMPILE_OPTIONS -O0)
 
 add_executable(rankwise_command)
 target_link_libraries(rankwise_command PRIVATE rankwise_command_objects rankwise)
 set_target_properties(rankwise_command PROPERTIES OUTPUT_NAME rankwise)
 
 add_subdirectory(bench)
+if(RANKWISE_HAS_CUDA)
+  target_sources(rankwise_command_objects PRIVATE gpu_libraries_cuda.cc)
+  target_link_libraries(rankwise_command_objects PRIVATE rankwise_cuda_headers)
+  target_link_libraries(rankwise_command PRIVATE rankwise_cuda_libraries)
+else()
+  target_sources(rankwise_command_objects PRIVATE gpu_libraries_no_cuda.cc)
+endif()

@@ -5,11 +5,84 @@
 
 #include "rankwise/context/log.h"
 #include "rankwise/launch/bench/bench.h"
+#include "rankwise/launch/hosts.h"
+#include "rankwise/launch/info.h"
+#include "rankwise/launch/inspect.h"
+#include "rankwise/launch/keeper.h"
+#include "rankwise/launch/protocol.h"
+#include "rankwise/launch/run.h"
 
 namespace rankwise::launch {
 namespace {
 
 constexpr int kUsageError = 2;
+
+using Arguments = std::vector<std::string>;
+
+// How a subcommand's callback sets the exit status.
+void ExitWith(int status) {
+  if (status != EXIT_SUCCESS) throw CLI::RuntimeError(status);
+}
+
+// Removes the program and its arguments from those of `run`. The parser must not see them: it would
+// take some for options or subcommands, and split "[a,b]".
+Arguments TakeProgram(const CLI::App& run, Arguments& arguments) {
+  if (arguments.empty() || arguments.front() != run.get_name()) return {};
+  size_t end = 1;
+  while (end < arguments.size() && arguments[end] != "--" && arguments[end].starts_with('-')) {
+    if (arguments[end] == "-np") arguments[end] = "-n";  // As mpirun spells it.
+    const CLI::Option* option = run.get_option_no_throw(arguments[end]);
+    end += option != nullptr && option->get_items_expected_min() > 0 ? 2 : 1;
+  }
+  if (end >= arguments.size()) return {};
+  Arguments program(arguments.begin() + end + (arguments[end] == "--" ? 1 : 0), arguments.end());
+  arguments.resize(end);
+  return program;
+}
+
+void AddRunCommand(CLI::App& app, Arguments& arguments) {
+  const auto options = std::make_shared<RunOptions>();
+  CLI::App* run = app.add_subcommand("run", "Start a job: rankwise run -n N [--] PROGRAM [ARG...]");
+  run->add_option("-n,--ranks", options->ranks, "How many ranks to start")
+      ->check(CLI::Range(1, kMaxRanks));
+  run->add_flag("--single-card", options->single_card, "Test mode: a host's ranks share one GPU");
+  CLI::Option* hosts =
+      run->add_option("-H,--hosts,--host", options->hosts, "Such as a,b or a:4,b:4");
+  run->add_option("--hostfile", options->hostfile, "A file of hosts, such as `a slots=4`")
+      ->excludes(hosts);
+  run->add_option("-x,--env", options->variables, "NAME or NAME=VALUE to pass to every host")
+      ->allow_extra_args(false);
+  run->add_flag("--tag-output", options->tag_output, "Start each line with its rank");
+  run->add_option("--log-dir", options->log_folder, "Also write rank-N.log files in this folder");
+  run->add_option("--max-restarts", options->max_restarts, "How often to start a failed job again")
+      ->check(CLI::Range(0, 1000000));
+  run->add_option("--grace", options->grace_seconds, "Seconds from a signal until ranks are killed")
+      ->check(CLI::Range(0.0, 1e6))
+      ->capture_default_str();
+  options->command = TakeProgram(*run, arguments);
+  run->callback([options] {
+    if (options->command.empty()) throw CLI::RequiredError("A program to run");
+    ExitWith(Run(*options));
+  });
+}
+
+void AddInfoCommand(CLI::App& app) {
+  constexpr int kMaxRanksOnHost = 4096;
+  const auto options = std::make_shared<InfoOptions>();
+  CLI::App* info = app.add_subcommand("info", "Check this host, and show where ranks would go");
+  info->add_option("-n,--ranks", options->ranks, "Ranks on this host; by default one for each GPU")
+      ->check(CLI::Range(1, kMaxRanksOnHost));
+  info->add_flag("--single-card", options->single_card, "As for `rankwise run`");
+  info->callback([options] { ExitWith(Info(*options)); });
+}
+
+void AddInspectCommand(CLI::App& app) {
+  const auto options = std::make_shared<InspectOptions>();
+  CLI::App* inspect = app.add_subcommand("inspect", "Show what this host's ranks are doing");
+  inspect->add_flag("--watch", options->watch, "Look again every second");
+  inspect->add_flag("--json", options->json, "Print one line of JSON for each look");
+  inspect->callback([options] { Inspect(*options); });
+}
 
 void AddBenchCommand(CLI::App& app) {
   const auto options = std::make_shared<BenchOptions>();
@@ -35,23 +108,27 @@ void AddBenchCommand(CLI::App& app) {
   bench.add_flag("--plain-mpi", options->plain_mpi,
                  "Start MPI without thread support, which is its fastest");
   bench.add_flag("--json", options->json, "Print JSON");
-  bench.callback([options] { throw CLI::RuntimeError(Bench(*options)); });
+  bench.callback([options] { ExitWith(Bench(*options)); });
 }
 
-// Each Add...Command's callback sets a non-zero exit status by throwing CLI::RuntimeError.
-int Main(int argc, char** argv) {
+int Main(Arguments arguments) {
   CLI::App app("Starts, checks and watches distributed jobs.", "rankwise");
   app.set_version_flag("--version", "rankwise " RANKWISE_VERSION);
   app.require_subcommand(1);
+  AddRunCommand(app, arguments);
+  AddInfoCommand(app);
+  AddInspectCommand(app);
   AddBenchCommand(app);
   try {
-    app.parse(argc, argv);
+    if (arguments.size() == 1 && arguments.front() == kKeeperArgument) return KeepRank();
+    if (arguments.empty()) throw CLI::CallForHelp();
+    app.parse(Arguments(arguments.rbegin(), arguments.rend()));
     return EXIT_SUCCESS;
   } catch (const CLI::RuntimeError& outcome) {
     return outcome.get_exit_code();
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == EXIT_SUCCESS ? EXIT_SUCCESS : kUsageError;
-  } catch (const Error& error) {
+  } catch (const std::exception& error) {
     internal::Log(error.what());
     return dynamic_cast<const ValueError*>(&error) != nullptr ? kUsageError : EXIT_FAILURE;
   }
@@ -60,4 +137,4 @@ int Main(int argc, char** argv) {
 }  // namespace
 }  // namespace rankwise::launch
 
-int main(int argc, char** argv) { return rankwise::launch::Main(argc, argv); }
+int main(int argc, char** argv) { return rankwise::launch::Main({argv + 1, argv + argc}); }

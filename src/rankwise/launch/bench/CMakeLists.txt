@@ -1,8 +1,6 @@
 target_sources(rankwise_command_objects PRIVATE bench.cc bench_report.cc mpi_peer.cc workload.cc)
 if(RANKWISE_HAS_CUDA)
   target_sources(rankwise_command_objects PRIVATE nccl_peer.cc)
-  target_link_libraries(rankwise_command_objects PRIVATE rankwise_cuda_headers)
-  target_link_libraries(rankwise_command PRIVATE rankwise_cuda_libraries)
 else()
   target_sources(rankwise_command_objects PRIVATE no_nccl_peer.cc)
 endif()

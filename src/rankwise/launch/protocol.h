@@ -1,0 +1,62 @@
+#pragma once
+
+#include <csignal>
+#include <string>
+#include <string_view>
+#include <vector>
+
+// How `rankwise run` and its ranks' keepers talk. All of it goes through mpirun, in forms that
+// mpirun leaves alone: the plan in the environment, orders as signals, and reports on stderr.
+namespace rankwise::launch {
+
+// The argument that makes the command a keeper.
+inline constexpr std::string_view kKeeperArgument = "keep-rank";
+
+struct Plan {
+  std::string token;  // Marks this launch's reports.
+  std::string folder;
+  std::vector<std::string> variables;  // Each NAME=VALUE.
+  std::vector<std::string> command;
+};
+// Puts the plan in this process's environment, from where mpirun takes it to every host.
+void ExportPlan(const Plan& plan);
+// Takes it out again.
+Plan ImportPlan();
+
+// mpirun answers SIGINT and SIGTERM by killing the job, so they travel as signals that it forwards.
+inline constexpr int kInterruptOrder = SIGALRM;
+inline constexpr int kTerminateOrder = SIGABRT;
+
+struct Report {
+  enum class Kind : char {
+    kStarted = 's',  // With the host's name.
+    kOutput = 'o',
+    kErrors = 'e',
+    kNote = 'n',   // With a piece of the stream of launcher_notes.h.
+    kDying = 'd',  // The program has ended badly; its last output is still to come.
+    kEnded = 'x',  // With its wait status.
+  };
+  int rank = 0;
+  Kind kind = Kind::kOutput;
+  std::string text;
+};
+// Long text becomes several reports.
+void SendReport(std::string_view token, const Report& report);
+
+// Separates reports from mpirun's own messages.
+class ReportReader {
+ public:
+  struct Batch {
+    std::vector<Report> reports;
+    std::string other_text;
+  };
+
+  explicit ReportReader(std::string token) : token_(std::move(token)) {}
+  Batch Read(std::string_view bytes);
+
+ private:
+  std::string token_;
+  std::string unfinished_line_;
+};
+
+}  // namespace rankwise::launch

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace rankwise::launch {
+
+struct RunOptions {
+  std::vector<std::string> command = {};
+  double grace_seconds = 30;
+  std::optional<std::string> hostfile = {};
+  std::optional<std::string> hosts = {};
+  std::string log_folder = {};
+  int max_restarts = 0;
+  std::optional<int> ranks = {};
+  bool single_card = false;
+  bool tag_output = false;
+  std::vector<std::string> variables = {};  // Each NAME or NAME=VALUE.
+};
+
+// `rankwise run`. Returns its exit status, or ends the process with the signal that stopped the
+// job.
+int Run(const RunOptions& options);
+
+}  // namespace rankwise::launch
