@@ -19,7 +19,7 @@ constexpr int64_t kMax64 = std::numeric_limits<int64_t>::max();
 
 // Runs Range on plain values and on tensors, which must agree.
 template <class T>
-std::vector<T> Values(T start, T limit, T delta, const RangeOptions& options = {}) {
+std::vector<T> Elements(T start, T limit, T delta, const RangeOptions& options = {}) {
   const Tensor plain = Range(start, limit, delta, options);
   const Tensor boxed =
       Range(Tensor::From({start}), Tensor::From({limit}), Tensor::From({delta}), options);
@@ -56,17 +56,17 @@ bool MatchesReference(T start, T limit, T delta, int64_t offset) {
 }
 
 TEST(Range, CountsIntegersUpAndDown) {
-  EXPECT_THAT(Values(2, 5, 1), ElementsAre(2, 3, 4));
-  EXPECT_THAT(Values(-24, 1, 4), ElementsAre(-24, -20, -16, -12, -8, -4, 0));
-  EXPECT_THAT(Values(8, 1, -1), ElementsAre(8, 7, 6, 5, 4, 3, 2));
-  EXPECT_THAT(Values(3, -11, -5), ElementsAre(3, -2, -7));
+  EXPECT_THAT(Elements(2, 5, 1), ElementsAre(2, 3, 4));
+  EXPECT_THAT(Elements(-24, 1, 4), ElementsAre(-24, -20, -16, -12, -8, -4, 0));
+  EXPECT_THAT(Elements(8, 1, -1), ElementsAre(8, 7, 6, 5, 4, 3, 2));
+  EXPECT_THAT(Elements(3, -11, -5), ElementsAre(3, -2, -7));
 }
 
 TEST(Range, CountsFloatsUpAndDown) {
-  EXPECT_THAT(Values(2.3F, 5.5F, 1.2F), ElementsAre(FloatEq(2.3F), FloatEq(3.5F), FloatEq(4.7F)));
-  EXPECT_THAT(Values(-4.F, -1.F, 1.5F), ElementsAre(-4, -2.5));
-  EXPECT_THAT(Values(8.F, 1.F, -1.F), ElementsAre(8, 7, 6, 5, 4, 3, 2));
-  EXPECT_THAT(Values(1.5F, -1.F, -18.9F), ElementsAre(1.5));
+  EXPECT_THAT(Elements(2.3F, 5.5F, 1.2F), ElementsAre(FloatEq(2.3F), FloatEq(3.5F), FloatEq(4.7F)));
+  EXPECT_THAT(Elements(-4.F, -1.F, 1.5F), ElementsAre(-4, -2.5));
+  EXPECT_THAT(Elements(8.F, 1.F, -1.F), ElementsAre(8, 7, 6, 5, 4, 3, 2));
+  EXPECT_THAT(Elements(1.5F, -1.F, -18.9F), ElementsAre(1.5));
 }
 
 TEST(Range, LeavesOutALastElementThatIsTheLimit) {
@@ -77,7 +77,7 @@ TEST(Range, LeavesOutALastElementThatIsTheLimit) {
                {-12000, -12053, -1, 53},      {1, 1.3, 0.1, 3},        {0, 0.3, 0.1, 3}};
   for (const auto& [start, limit, delta, length] : cases) {
     EXPECT_EQ(RangeLength(start, limit, delta), length);
-    const std::vector<float> values = Values<float>(start, limit, delta, {.maxlen = length});
+    const std::vector<float> values = Elements<float>(start, limit, delta, {.maxlen = length});
     ASSERT_EQ(std::ssize(values), length);
     double worst = 0;
     for (int64_t i = 0; i < length; ++i) {
@@ -89,19 +89,19 @@ TEST(Range, LeavesOutALastElementThatIsTheLimit) {
 }
 
 TEST(Range, AccumulatesNoErrorAndHasNoAbsoluteTolerance) {
-  const std::vector<float> values = Values(-10.F, 10.F, 0.01F);
+  const std::vector<float> values = Elements(-10.F, 10.F, 0.01F);
   ASSERT_EQ(values.size(), 2000);
   EXPECT_FLOAT_EQ(values.back(), 9.99F);
-  EXPECT_THAT(Values(0.F, 1e-10F, 1.F), ElementsAre(0));
+  EXPECT_THAT(Elements(0.F, 1e-10F, 1.F), ElementsAre(0));
   EXPECT_EQ(RangeLength(0.0, 1e-320, 1e300), 1);
 }
 
 TEST(Range, NeverOverflows) {
-  EXPECT_THAT(Values(1136033460, -2110457150, -1849827689), ElementsAre(1136033460, -713794229));
-  EXPECT_THAT(Values<int64_t>(0, 137, 9223372036854775672), ElementsAre(0));
-  EXPECT_THAT(Values(kMax64, kMin64, kMin64), ElementsAre(kMax64, -1));
-  EXPECT_THAT(Values(kMin64, kMax64, kMax64), ElementsAre(kMin64, -1, kMax64 - 1));
-  EXPECT_THAT(Values(-0x1p1023, 0x1.8p1023, 0x1p1023), ElementsAre(-0x1p1023, 0, 0x1p1023));
+  EXPECT_THAT(Elements(1136033460, -2110457150, -1849827689), ElementsAre(1136033460, -713794229));
+  EXPECT_THAT(Elements<int64_t>(0, 137, 9223372036854775672), ElementsAre(0));
+  EXPECT_THAT(Elements(kMax64, kMin64, kMin64), ElementsAre(kMax64, -1));
+  EXPECT_THAT(Elements(kMin64, kMax64, kMax64), ElementsAre(kMin64, -1, kMax64 - 1));
+  EXPECT_THAT(Elements(-0x1p1023, 0x1.8p1023, 0x1p1023), ElementsAre(-0x1p1023, 0, 0x1p1023));
 }
 
 TEST(Range, CountsWholeFloatsExactly) {

@@ -10,7 +10,7 @@ namespace rankwise {
 namespace internal {
 namespace {
 
-constexpr std::string_view kOp = "Randperm";
+constexpr std::string_view kRandperm = "Randperm";
 constexpr std::string_view kSliceOp = "RandpermSlice";
 
 // A call's arguments, checked.
@@ -27,7 +27,7 @@ Scalar::Value ReadInteger(std::string_view name, const Scalar& scalar, Stream st
   if (!IsInteger(scalar.dtype())) {
     Throw<TypeError>("Randperm: {} must be an integer, not {}", name, Name(scalar.dtype()));
   }
-  return ReadScalar(kOp, name, scalar, stream);
+  return ReadScalar(kRandperm, name, scalar, stream);
 }
 
 int64_t CheckSize(std::string_view op, Scalar::Value n, DType dtype) {
@@ -42,7 +42,7 @@ int64_t CheckSize(std::string_view op, Scalar::Value n, DType dtype) {
 }
 
 Request CheckWhole(const Scalar& size, DType dtype, const RandpermOptions& options) {
-  const int64_t n = CheckSize(kOp, ReadInteger("n", size, options.stream), dtype);
+  const int64_t n = CheckSize(kRandperm, ReadInteger("n", size, options.stream), dtype);
   const int64_t length = options.max_length.value_or(n);
   if (length < 0) Throw<ValueError>("Randperm: max_length cannot be negative, but is {}", length);
   if (n > length) Throw<RuntimeError>("Randperm: n ({}) cannot exceed max_length_ ({})", n, length);
@@ -108,9 +108,9 @@ Tensor Randperm(const Scalar& n, const RandpermOptions& options) {
 }
 
 void Randperm(const Scalar& n, const TensorView& output, const RandpermOptions& options) {
-  internal::CheckOutputOptions(internal::kOp, output, options.dtype, options.location);
+  internal::CheckOutputOptions(internal::kRandperm, output, options.dtype, options.location);
   const auto request = internal::CheckWhole(n, output.dtype(), options);
-  internal::CheckOutputSize(internal::kOp, output, request.length);
+  internal::CheckOutputSize(internal::kRandperm, output, request.length);
   internal::CheckCapture(request, output.location(), options.stream);
   internal::Run(request, output, options.stream);
 }

@@ -12,7 +12,7 @@ namespace rankwise {
 namespace internal {
 namespace {
 
-constexpr std::string_view kOp = "Range";
+constexpr std::string_view kRange = "Range";
 
 struct Inputs {
   const Scalar& start;
@@ -48,7 +48,7 @@ T Read(std::string_view name, const Scalar& scalar, Stream stream) {
     Throw<TypeError>("Range: {} is {}, but the range is of {}", name, Name(scalar.dtype()),
                      Name(kDTypeOf<T>));
   }
-  const Scalar::Value value = ReadScalar(kOp, name, scalar, stream);
+  const Scalar::Value value = ReadScalar(kRange, name, scalar, stream);
   if (!std::isfinite(value)) Throw<ValueError>("Range: {} must be finite, not {}", name, value);
   if (value < std::numeric_limits<T>::lowest() || value > std::numeric_limits<T>::max() ||
       (!IsFloating(scalar.dtype()) && static_cast<T>(value) != value)) {
@@ -132,9 +132,9 @@ Tensor Range(const Scalar& start, const Scalar& limit, const Scalar& delta,
 
 void Range(const Scalar& start, const Scalar& limit, const Scalar& delta, const TensorView& output,
            const RangeOptions& options) {
-  internal::CheckOutputOptions(internal::kOp, output, options.dtype, options.location);
+  internal::CheckOutputOptions(internal::kRange, output, options.dtype, options.location);
   const auto plan = internal::MakePlan({start, limit, delta}, output.dtype(), options);
-  internal::CheckOutputSize(internal::kOp, output, plan.length);
+  internal::CheckOutputSize(internal::kRange, output, plan.length);
   internal::Run(plan, output, options.stream);
 }
 
