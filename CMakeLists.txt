@@ -4,6 +4,7 @@ project(rankwise VERSION 0.1.0 LANGUAGES CXX
 
 option(RANKWISE_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(RANKWISE_BUILD_EXAMPLES "Build the examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(RANKWISE_BUILD_COMMAND "Build the rankwise command" ${PROJECT_IS_TOP_LEVEL})
 option(RANKWISE_WERROR "Treat warnings as errors" OFF)
 set(RANKWISE_CUDA AUTO CACHE STRING "Build the GPU backend: AUTO, ON or OFF")
 set(RANKWISE_SANITIZE "" CACHE STRING "A value for -fsanitize, such as address,undefined")
@@ -29,6 +30,7 @@ find_package(hwy REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
 add_subdirectory(src/rankwise)
+include(cmake/Install.cmake)
 
 if(RANKWISE_BUILD_EXAMPLES)
   add_subdirectory(benchmarks)
@@ -39,3 +41,5 @@ if(RANKWISE_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)
 endif()
+
+include(cmake/Unity.cmake)

@@ -2,11 +2,17 @@
 #   rankwise_cuda_headers   the vendors' headers alone
 #   rankwise_cuda_libraries the vendors' headers and libraries
 
+macro(rankwise_go_without_cuda reason)
+  set(RANKWISE_WHY_NO_CUDA "${reason}" CACHE INTERNAL "")
+  message(STATUS "Rankwise: CPU-only build (${reason})")
+  return()
+endmacro()
+
 set(RANKWISE_HAS_CUDA OFF)
+set(RANKWISE_WHY_NO_CUDA "" CACHE INTERNAL "") # The scripts read it.
 string(TOUPPER "${RANKWISE_CUDA}" cuda_wanted)
 if(NOT cuda_wanted)
-  message(STATUS "Rankwise: CPU-only build (RANKWISE_CUDA is off)")
-  return()
+  rankwise_go_without_cuda("RANKWISE_CUDA is off")
 endif()
 
 find_package(CUDAToolkit 12.0 QUIET)
@@ -19,11 +25,10 @@ endif()
 if(NOT CUDAToolkit_FOUND OR NOT CUDAToolkit_NVCC_EXECUTABLE)
   set(cuda_missing "the CUDA toolkit, 12.0 or later, was not found")
 elseif(NOT NCCL_INCLUDE_DIR OR NOT NCCL_LIBRARY)
-  set(cuda_missing "NCCL was not found; set NCCL_ROOT to the folder that holds include/nccl.h")
+  set(cuda_missing "NCCL was not found. Set NCCL_ROOT to the folder that holds include/nccl.h")
 endif()
 if(cuda_missing AND cuda_wanted STREQUAL "AUTO")
-  message(STATUS "Rankwise: CPU-only build (${cuda_missing})")
-  return()
+  rankwise_go_without_cuda("${cuda_missing}")
 elseif(cuda_missing)
   message(FATAL_ERROR "RANKWISE_CUDA is on, but ${cuda_missing}")
 endif()

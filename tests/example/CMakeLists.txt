@@ -9,7 +9,7 @@ set(programs DATA=${RANKWISE_FASHION_MNIST} MPIRUN=${PROJECT_SOURCE_DIR}/scripts
     EXAMPLE=$<TARGET_FILE:fashion_mnist>)
 rankwise_test(example COMMAND example_test --gtest_filter=Example.* ENVIRONMENT ${programs})
 rankwise_test(example_accuracy COMMAND example_test --gtest_filter=FullRun.*
-              ENVIRONMENT ${programs} LABELS large)
+              ENVIRONMENT ${programs})
 
 if(TARGET rankwise_simulated)
   add_executable(fashion_mnist_simulated)

@@ -10,6 +10,9 @@ function(rankwise_test_program name)
                                                ${arg_LIBRARIES})
   # Tests compile faster unoptimised, and time nothing.
   target_compile_options(${name}_objects PRIVATE -O1)
+  # Then builds with and without CUDA compile the rest alike, and can share it through ccache.
+  set_property(SOURCE ${arg_CUDA_SOURCES} ${arg_NO_CUDA_SOURCES}
+               PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
   add_executable(${name})
   target_link_libraries(${name} PRIVATE ${name}_objects rankwise)
   if(RANKWISE_HAS_CUDA)
@@ -26,8 +29,8 @@ function(rankwise_test_program name)
 endfunction()
 
 # Registers COMMAND as a test, under mpirun if RANKS is given, or on pretend HOSTS such as 3,1.
-# LABELS is `cpu` by default; `simulated-gpu` marks tests on the simulated GPU, and `large` those
-# that need gigabytes.
+# LABELS is `cpu` by default; scripts/test lists the others. scripts/test builds the programs that
+# COMMAND and ENVIRONMENT name, and what those depend on.
 function(rankwise_test name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "RANKS;HOSTS" "COMMAND;ENVIRONMENT;LABELS")
   if(NOT arg_LABELS)
@@ -42,7 +45,13 @@ function(rankwise_test name)
   elseif(arg_HOSTS)
     set(launcher ${PROJECT_SOURCE_DIR}/scripts/pretend-hosts ${arg_HOSTS})
   endif()
+  if(arg_HOSTS OR name MATCHES hosts) # Some tests call pretend-hosts themselves.
+    list(APPEND arg_LABELS hosts)
+  endif()
   add_test(NAME ${name} COMMAND ${launcher} ${program} ${arg_COMMAND})
   set_tests_properties(${name} PROPERTIES
                        ENVIRONMENT "${arg_ENVIRONMENT}" LABELS "${arg_LABELS}" TIMEOUT 300)
+  if(large IN_LIST arg_LABELS)
+    set_tests_properties(${name} PROPERTIES RESOURCE_LOCK memory)
+  endif()
 endfunction()
