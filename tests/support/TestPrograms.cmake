@@ -51,6 +51,15 @@ function(rankwise_test name)
   add_test(NAME ${name} COMMAND ${launcher} ${program} ${arg_COMMAND})
   set_tests_properties(${name} PROPERTIES
                        ENVIRONMENT "${arg_ENVIRONMENT}" LABELS "${arg_LABELS}" TIMEOUT 300)
+  if(name MATCHES "^(faults|soak)") # They run several jobs at once, against deadlines.
+    set_tests_properties(${name} PROPERTIES RUN_SERIAL ON)
+  endif()
+  if(RANKWISE_SANITIZE)
+    set(suppressions ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/open_mpi)
+    set_property(TEST ${name} PROPERTY ENVIRONMENT_MODIFICATION
+                 LSAN_OPTIONS=path_list_append:suppressions=${suppressions}.lsan:print_suppressions=0
+                 TSAN_OPTIONS=path_list_append:suppressions=${suppressions}.tsan)
+  endif()
   if(large IN_LIST arg_LABELS)
     set_tests_properties(${name} PROPERTIES RESOURCE_LOCK memory)
   endif()
