@@ -81,7 +81,7 @@ void Run(const Request& request, const TensorView& output, Stream stream) {
                           .begin = request.begin,
                           .count = request.count,
                           .pad = request.pad};
-  RunOp(kOp, nullptr, output, stream, [&] {
+  RunOp(kRandperm, nullptr, output, stream, [&] {
     if (output.location() == Location::kCpu) {
       cpu::WritePermutation(plan, output);
     } else {

@@ -108,7 +108,7 @@ Plan MakePlan(const Inputs& inputs, std::optional<DType> asked, const RangeOptio
 
 void Run(const Plan& plan, const TensorView& output, Stream stream) {
   if (plan.length == 0) return;
-  RunOp(kOp, nullptr, output, stream, [&] {
+  RunOp(kRange, nullptr, output, stream, [&] {
     if (output.location() == Location::kCpu) {
       cpu::WriteSteps(plan.steps, output);
     } else {
