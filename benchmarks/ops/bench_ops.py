@@ -192,15 +192,17 @@ def contestants(native: Native, case: Case, peers: dict[str, Any], gpu: bool) ->
     return loops | {name: looped(call) for name, call in calls.items()}
 
 
-def race(loops: dict[str, Loop], synchronize: Call, rounds: int) -> dict[str, float]:
+def race(
+    loops: dict[str, Loop], synchronize: Call, rounds: int, clock: Callable[[], float]
+) -> dict[str, float]:
     """Each contestant's median seconds a call."""
 
     def seconds(loop: Loop, repeats: int) -> float:
         synchronize()
-        start = time.perf_counter()
+        start = clock()
         loop(repeats)
         synchronize()
-        return (time.perf_counter() - start) / repeats
+        return max(clock() - start, 1e-9) / repeats
 
     samples: dict[str, list[float]] = {name: [] for name in loops}
     estimates = {name: seconds(loop, 1) for name, loop in loops.items()}
@@ -208,9 +210,10 @@ def race(loops: dict[str, Loop], synchronize: Call, rounds: int) -> dict[str, fl
         for name, loop in loops.items():
             if estimates[name] > 0.25 and turn >= 3:
                 continue
+            repeats = math.ceil(0.002 / estimates[name])
             if estimates[name] < 0.01:
-                loop(2)  # Brings its own data back into the cache.
-            estimates[name] = seconds(loop, math.ceil(0.002 / estimates[name]))
+                loop(repeats + 2)  # It takes several passes to win the cache back.
+            estimates[name] = seconds(loop, repeats)
             samples[name].append(estimates[name])
     return {name: statistics.median(values) for name, values in samples.items()}
 
@@ -236,12 +239,13 @@ def summary_group(case: Case, gpu: bool) -> str | None:
 
 def report(native: Native, cases: list[Case], peers: dict[str, Any], args: Any) -> None:
     gpu = args.device == "gpu"
+    clock = time.thread_time if args.cpu_time else time.perf_counter
     groups: dict[tuple[str, str], list[float]] = defaultdict(list)
     for case in cases:
         native.select(case)
         native.run(Action.CHECK)
         synchronize = functools.partial(native.run, Action.SYNCHRONIZE)
-        times = race(contestants(native, case, peers, gpu), synchronize, args.rounds)
+        times = race(contestants(native, case, peers, gpu), synchronize, args.rounds, clock)
         speedups = ratios(times)
         row = {name: 1e6 * value for name, value in times.items()} | speedups
         if case is cases[0]:
@@ -271,11 +275,16 @@ def main() -> None:
     )
     parser.add_argument("--max-bytes", type=int, default=GI, help="leave out larger cases")
     parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument(
+        "--cpu-time", action="store_true", help="leave out time lost to other processes"
+    )
     args = parser.parse_args()
     cores = len(os.sched_getaffinity(0))
     if not 1 <= args.threads <= cores or args.rounds < 1:
         parser.error(f"--threads must be 1 to {cores}, and --rounds at least 1")
     gpu = args.device == "gpu"
+    if args.cpu_time and (gpu or args.threads > 1):
+        parser.error("--cpu-time measures one CPU thread")
     arrays, unsuited = ("cupy", "numpy") if gpu else ("numpy", "cupy")
     names = ["torch", arrays] if args.peers is None else args.peers
     if unsuited in names:
