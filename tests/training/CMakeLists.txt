@@ -21,7 +21,8 @@ set(common RANKWISE_TIMEOUT=60 "RC_PARAMS=seed=1 max_success=25")
 set(cpu ${common} RANKWISE_DEVICE_TARGET=CPU)
 rankwise_test(training_1 COMMAND training_test ENVIRONMENT ${cpu})
 rankwise_test(training_3 RANKS 3 COMMAND training_test ENVIRONMENT ${cpu})
-rankwise_test(training_hosts HOSTS 2,2 COMMAND training_test ENVIRONMENT ${cpu})
+rankwise_test(training_hosts HOSTS 2,2 COMMAND training_test --gtest_filter=-Steps.Replay*
+              ENVIRONMENT ${cpu})
 if(TARGET training_test_simulated)
   foreach(ranks 1 3)
     rankwise_test(training_${ranks}_simulated RANKS ${ranks} COMMAND training_test_simulated

@@ -123,7 +123,7 @@ TEST(Buckets, StartWhileThePassGoesOnButNeverOutOfOrder) {
     buckets.MarkReady(index);
     started.push_back(buckets.buckets_started());
   }
-  EXPECT_THAT(started, ElementsAre(1, 1, 1, 1, 3));
+  EXPECT_THAT(started, ElementsAre(1, 1, 1, 1, OnGpu() ? 3 : 2));
   buckets.Finish();
   for (int index = 0; index < 5; ++index)
     EXPECT_THAT(Read(gradients[index]), Each((index + 1) * Size()));

@@ -61,7 +61,8 @@ void Bucket::Fill(int member, bool with_zeros, Stream stream) {
   ++filled_;
 }
 
-void Bucket::Start(const Communicator& group, ReduceOp op, CallSite site) {
+void Bucket::Start(const Communicator& group, ReduceOp op, bool overlaps, CallSite site) {
+  if (!on_gpu() && !overlaps) return group.AllReduce(values_, {.op = op}, site);
   const Stream stream = on_gpu() ? streams_.back() : Stream();
   for (const Stream other : streams_) {
     if (other != stream) gpu::Order(other, stream);

@@ -11,17 +11,19 @@ class Bucket {
  public:
   Bucket(const Communicator& group, std::vector<TensorView> gradients);
 
+  bool on_gpu() const { return gradients_.front().location() == Location::kGpu; }
+
   // Takes a member's values, or zeros, as `stream` leaves them.
   void Fill(int member, bool with_zeros, Stream stream);
   bool full() const { return filled_ == gradients_.size(); }
-  void Start(const Communicator& group, ReduceOp op, CallSite site);
+  // Unless `overlaps`, a call on the CPU runs on this thread, which is quicker.
+  void Start(const Communicator& group, ReduceOp op, bool overlaps, CallSite site);
   // Gives the gradients their results, and empties the bucket.
   void Finish(Stream stream);
   // Returns once no call on the CPU uses the gradients, and throws nothing.
   void Settle() const;
 
  private:
-  bool on_gpu() const { return gradients_.front().location() == Location::kGpu; }
   bool in_place() const { return room_.size() == 0; }
   std::byte* PlaceOf(int member) const;
 

@@ -113,7 +113,9 @@ class GradientBuckets::State : public std::enable_shared_from_this<State> {
     }
     EnterPass();
     Take(entry, has_value, stream);
-    while (started_ < std::ssize(buckets_) && buckets_[started_].full()) StartNext();
+    // By the time the last is full, the pass has nothing left for the CPU to overlap it with.
+    const int early = bucket_count() - (buckets_.empty() || buckets_.back().on_gpu() ? 0 : 1);
+    while (started_ < early && buckets_[started_].full()) StartNext(/*overlaps=*/true);
   }
 
   void Finish(Stream stream) {
@@ -122,7 +124,7 @@ class GradientBuckets::State : public std::enable_shared_from_this<State> {
       if (!entry.marked) Take(entry, /*has_value=*/false, stream);
     }
     if (!accumulating_) {
-      while (started_ < std::ssize(buckets_)) StartNext();
+      while (started_ < bucket_count()) StartNext(/*overlaps=*/false);
       for (Bucket& bucket : buckets_) bucket.Finish(stream);
     }
     for (Entry& entry : entries_) {
@@ -178,8 +180,8 @@ class GradientBuckets::State : public std::enable_shared_from_this<State> {
     entry.marked = true;
   }
 
-  void StartNext() {
-    buckets_[started_].Start(group_, op_, site_);
+  void StartNext(bool overlaps) {
+    buckets_[started_].Start(group_, op_, overlaps, site_);
     ++started_;
   }
 
