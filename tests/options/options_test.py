@@ -179,12 +179,6 @@ class Files(Case):
             (self.folder / "bad").write_bytes(content)
             self.assertIn(cause, self.run_scenario("checkpoint", "load", "bad", fails=True))
 
-    def test_a_full_disk_leaves_the_last_checkpoint(self):
-        before = f"{shlex.quote(SCENARIOS)} checkpoint save disk/state"
-        output = self.on_small_disk("checkpoint", "save-large", "disk/state", before=before)
-        self.assertIn('IOError: rankwise: cannot write "disk/state": No space left', output)
-        self.assertEqual([path.read_bytes() for path in self.left()], [checkpoint()])
-
 
 class Outputs(Case):
     def test_nothing_is_written_by_default(self):
@@ -357,6 +351,14 @@ class Outputs(Case):
                 }
                 self.assertEqual(steps, {0, 1, 2, 3})
 
+
+class Disks(Case):
+    def test_a_full_disk_leaves_the_last_checkpoint(self):
+        before = f"{shlex.quote(SCENARIOS)} checkpoint save disk/state"
+        output = self.on_small_disk("checkpoint", "save-large", "disk/state", before=before)
+        self.assertIn('IOError: rankwise: cannot write "disk/state": No space left', output)
+        self.assertEqual([path.read_bytes() for path in self.left()], [checkpoint()])
+
     def test_an_unwritable_folder_is_an_error_that_names_it(self):
         for options in [
             {"enable_dump": 1, "save_dump_path": "disk"},
@@ -395,6 +397,8 @@ class Hosts(Case):
         last_start = max(event["ts"] for event in barriers)
         self.assertLess(last_start, min(event["ts"] + event["dur"] for event in barriers) + 200e3)
 
+
+class Cpu(Case):
     def test_waiting_for_a_sender_counts(self):
         output = self.run_scenario("pipeline", ranks=2, enable_profiling=1)
         self.assertIn("the others wait for rank 0", output)
@@ -410,7 +414,7 @@ class Hosts(Case):
             names = {event["name"] for event in slices(self.timeline(str(count)))}
             self.assertTrue({"0", str(count - 1)} <= names and "child" not in names)
             self.assertLess(len(names), 25_000)
-        if "ASAN_OPTIONS" not in os.environ:  # AddressSanitizer holds on to freed memory.
+        if "LSAN_OPTIONS" not in os.environ:  # Sanitizers hold on to freed memory.
             self.assertLess(peaks[1] - peaks[0], 8 * 1024)
 
 
