@@ -108,7 +108,7 @@ struct BackPropagate {
 // A thread for each parameter: gradient descent with momentum.
 struct Descend {
   const float* gradients;
-  float rate;
+  const float* rate;  // In a tensor, where a replayed graph finds the current one.
   float* velocities;
   float* parameters;
 
@@ -116,13 +116,20 @@ struct Descend {
     const float velocity = 0.9f * velocities[i] + gradients[i];
     // Left to decay into subnormal numbers, it would slow the CPU down.
     velocities[i] = fabsf(velocity) < 1e-30f ? 0 : velocity;
-    parameters[i] -= rate * velocity;
+    parameters[i] -= *rate * velocity;
   }
 };
 
-using Kernel = std::variant<LoadSamples, Multiply, Score, BackPropagate, Descend>;
+// One thread. Unlike a copy from the host, it does not wait for the GPU.
+struct SetValue {
+  float value;
+  float* place;
 
-// Starts `threads` threads of `kernel` on the default stream, which Rankwise's calls also follow.
-void LaunchOnGpu(const Kernel& kernel, int64_t threads);
+  RANKWISE_HOST_DEVICE void operator()(int64_t /*thread*/) const { *place = value; }
+};
+
+using Kernel = std::variant<LoadSamples, Multiply, Score, BackPropagate, Descend, SetValue>;
+
+void LaunchOnGpu(const Kernel& kernel, int64_t threads, rw::Stream stream);
 
 }  // namespace fashion_mnist

@@ -4,7 +4,7 @@
 
 namespace fashion_mnist {
 
-void LaunchOnGpu(const Kernel& /*kernel*/, int64_t /*threads*/) {
+void LaunchOnGpu(const Kernel& /*kernel*/, int64_t /*threads*/, rw::Stream /*stream*/) {
   throw std::runtime_error("the example was built without CUDA");
 }
 

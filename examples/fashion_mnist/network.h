@@ -3,6 +3,8 @@
 #include <rankwise/rankwise.h>
 
 #include <cstdint>
+#include <functional>
+#include <vector>
 
 #include "dataset.h"
 
@@ -21,21 +23,25 @@ class Network {
 
   // All layers, end to end.
   const rw::Tensor& parameters() const { return parameters_; }
-  const rw::Tensor& gradients() const { return gradients_; }
+  const rw::Tensor& velocities() const { return velocities_; }
+  std::vector<rw::TensorView> layer_gradients() const;
 
   // Classifies the samples at `indices`. Each counts for `weight` in the gradient.
-  void Forward(const Dataset& data, const rw::Tensor& indices, float weight = 1);
+  void Forward(const Dataset& data, const rw::Tensor& indices, float weight = 1,
+               rw::Stream stream = {});
   Totals totals() const;  // Over the samples of the last Forward().
-  void Backward();        // Sets gradients() from the last Forward().
-  void Update(float rate);
+  // Sets the gradients from the last Forward(), and names each layer once it has its own.
+  void Backward(const std::function<void(int)>& on_layer_done, rw::Stream stream);
+  void SetRate(float rate);
+  void Update(rw::Stream stream);
 
  private:
   template <class Body>
-  void Run(int64_t threads, Body body) const;
+  void Run(rw::Stream stream, int64_t threads, Body body) const;
   void Differentiate(const rw::Tensor& inputs, const rw::Tensor& output_gradients, float* weights,
-                     float* biases) const;
+                     float* biases, rw::Stream stream) const;
 
-  rw::Tensor parameters_, gradients_, velocities_;
+  rw::Tensor parameters_, gradients_, velocities_, rate_;
 
   // These have a row for each sample.
   int64_t samples_ = 0;

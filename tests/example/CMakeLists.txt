@@ -1,12 +1,14 @@
-add_executable(example_test example_test.cc)
+add_executable(example_test example_test.cc ${PROJECT_SOURCE_DIR}/tests/support/process.cc)
+target_include_directories(example_test PRIVATE ${PROJECT_SOURCE_DIR})
 target_compile_options(example_test PRIVATE -O0)
 target_link_libraries(example_test PRIVATE fmt::fmt GTest::gmock_main)
-add_dependencies(example_test fashion_mnist)
+add_dependencies(example_test fashion_mnist mesh_example rankwise_command)
 
 set(RANKWISE_FASHION_MNIST /usr/share/datasets/fashion-mnist
     CACHE PATH "The data for the example's tests")
 set(programs DATA=${RANKWISE_FASHION_MNIST} MPIRUN=${PROJECT_SOURCE_DIR}/scripts/mpirun-local
-    EXAMPLE=$<TARGET_FILE:fashion_mnist>)
+    EXAMPLE=$<TARGET_FILE:fashion_mnist> MESH_EXAMPLE=$<TARGET_FILE:mesh_example>
+    RANKWISE=$<TARGET_FILE:rankwise_command>)
 rankwise_test(example COMMAND example_test --gtest_filter=Example.* ENVIRONMENT ${programs})
 rankwise_test(example_accuracy COMMAND example_test --gtest_filter=FullRun.*
               ENVIRONMENT ${programs})

@@ -4,6 +4,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <csignal>
 #include <cstdio>
 #include <cstdlib>
 #include <filesystem>
@@ -13,6 +14,8 @@
 #include <sstream>
 #include <string>
 #include <vector>
+
+#include "tests/support/process.h"
 
 namespace {
 
@@ -95,6 +98,17 @@ class Example : public testing::Test {
     std::ofstream(folder_ + "/" + name, std::ios::binary) << bytes;
   }
 
+  static bool AreSameFiles(const std::string& first, const std::string& second) {
+    return Shell(fmt::format(R"(cd "$SMALL_DATA" && cmp {} {})", first, second)).status == 0;
+  }
+
+  static void ExpectSameBitsInBothModes(const std::string& program) {
+    const std::string arguments = R"(--data "$SMALL_DATA" --steps 7 --checkpoint "$SMALL_DATA"/)";
+    Train(2, program, arguments + "eager");
+    Train(2, program, arguments + "graph --graph");
+    EXPECT_TRUE(AreSameFiles("eager", "graph"));
+  }
+
   static void ExpectRefusal(const std::string& reason, const std::string& arguments = kFewSteps) {
     const Outcome outcome = Shell(fmt::format("{} {}", kOnCpu, arguments));
     EXPECT_NE(outcome.status, 0);
@@ -136,6 +150,51 @@ TEST_F(Example, SeesEachSampleOnceAnEpochInAnOrderThatTheSeedDecides) {
   EXPECT_EQ(seen, all);
   EXPECT_NE(run.batches[4], run.batches[0]);
   EXPECT_NE(Train(1, kOnCpu, fmt::format("{} --seed 9", kFewSteps)).batches, run.batches);
+}
+
+TEST_F(Example, EndsWithTheSameBitsAfterAKillInMidEpoch) {
+  // An epoch has 125 steps, so no checkpoint falls at the end of one.
+  const std::string arguments =
+      R"(--data "$SMALL_DATA" --batch-size 4 --epochs 8 --learning-rate 0.002 --log-every 38)"
+      R"( --checkpoint-every 37 --checkpoint "$SMALL_DATA"/)";
+  Train(2, kOnCpu, arguments + "undisturbed");
+
+  rankwise::test::Process job(
+      {"sh", "-c",
+       R"(exec "$RANKWISE" run -n 2 --max-restarts 1 "$EXAMPLE" )" + arguments + "killed"},
+      {{"RANKWISE_DEVICE_TARGET", "CPU"},
+       {"OMPI_MCA_btl", "self,vader"},
+       {"OMPI_MCA_oob_tcp_if_include", "lo"}});
+  ASSERT_TRUE(job.AwaitOutput("step 38/1000")) << job.output();
+  for (const pid_t process : job.Family()) {
+    std::string name;
+    std::ifstream(fmt::format("/proc/{}/comm", process)) >> name;
+    if (name == "fashion_mnist" && kill(process, SIGKILL) == 0) break;
+  }
+  ASSERT_EQ(job.Wait(), 0) << job.output();
+  EXPECT_THAT(job.output(), HasSubstr("resuming after step"));
+  EXPECT_THAT(job.output(), testing::Not(HasSubstr("resuming after step 1000")));
+  EXPECT_TRUE(AreSameFiles("undisturbed", "killed"));
+}
+
+TEST_F(Example, SeesEachSampleOnceWhenResumedOnOtherRanks) {
+  const std::string arguments = fmt::format(R"({} --checkpoint "$SMALL_DATA"/state)", kFewSteps);
+  Outcome both = Train(2, kOnCpu, arguments + " --stop-after 2");
+  const Outcome rest = Train(3, kOnCpu, arguments);
+  both.batches.insert(both.batches.end(), rest.batches.begin(), rest.batches.end());
+  both.losses.insert(both.losses.end(), rest.losses.begin(), rest.losses.end());
+  ExpectSameTraining(both, Train(1, kOnCpu, kFewSteps));
+  ExpectRefusal("the checkpoint needs --batch-size 128", arguments + " --batch-size 9");
+  Write("state", "damaged!!");
+  ExpectRefusal("is not a checkpoint", arguments);
+}
+
+TEST_F(Example, GivesTheSameBitsInBothModes) { ExpectSameBitsInBothModes(kOnCpu); }
+
+TEST_F(Example, OnAMeshAgreesWithOneRank) {
+  const Outcome outcome = Shell(R"(RANKWISE_DEVICE_TARGET=CPU "$MPIRUN" -n 4 "$MESH_EXAMPLE")");
+  EXPECT_EQ(outcome.status, 0) << outcome.text;
+  EXPECT_THAT(outcome.text, testing::ContainsRegex(R"(loss 0\.[01][0-9]+ on the mesh)"));
 }
 
 TEST_F(Example, ReadsGzippedFilesAndRefusesDamagedOnes) {
@@ -182,6 +241,8 @@ TEST_F(SimulatedGpu, TrainsAsTheCpuDoes) {
     EXPECT_EQ(on_gpu.last_line, on_cpu.last_line);
   }
 }
+
+TEST_F(SimulatedGpu, GivesTheSameBitsInBothModes) { ExpectSameBitsInBothModes(kOnSimulatedGpu); }
 
 TEST_F(SimulatedGpu, TrainsInSingleCardMode) {
   const std::string one_card =
