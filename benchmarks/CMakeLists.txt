@@ -1,2 +1,3 @@
 add_subdirectory(ops)
 add_subdirectory(collectives)
+add_subdirectory(training)
