@@ -145,7 +145,8 @@ TEST_F(Steps, RefuseToCaptureWhatAReplayWouldFreeze) {
   rw::GradientBuckets buckets(world_, {tensor.Slice(0, 2), tensor.Slice(2, 4)});
   expect("must hold every pass", [&](rw::Stream on) { buckets.MarkReady(0, on); });
   EXPECT_EQ(sampler.state().position, OnGpu() ? 0 : 10);
-  world_.AllReduce(tensor);  // The job goes on.
+  if (OnGpu()) buckets.MarkReady(0);  // The failed capture has left no mark, and the job goes on.
+  buckets.Finish();
   world_.Synchronize();
 }
 

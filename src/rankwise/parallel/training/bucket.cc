@@ -78,15 +78,19 @@ void Bucket::Finish(Stream stream) {
     recording->RequireCaptured("GradientBuckets", values_.location(), stream);
   }
   work_.Wait(stream);
-  work_ = {};
-  filled_ = 0;
-  streams_.clear();
+  Clear();
   if (in_place()) return;
   if (on_gpu())
     return gpu::CopySegments(Direction::kOutOfBucket, gradients_, segments_, room_, stream);
   for (int member = 0; member < std::ssize(gradients_); ++member) {
     std::memcpy(gradients_[member].data(), PlaceOf(member), gradients_[member].bytes());
   }
+}
+
+void Bucket::Clear() {
+  work_ = {};
+  filled_ = 0;
+  streams_.clear();
 }
 
 void Bucket::Settle() const {

@@ -20,6 +20,7 @@ class Bucket {
   void Start(const Communicator& group, ReduceOp op, bool overlaps, CallSite site);
   // Gives the gradients their results, and empties the bucket.
   void Finish(Stream stream);
+  void Clear();
   // Returns once no call on the CPU uses the gradients, and throws nothing.
   void Settle() const;
 

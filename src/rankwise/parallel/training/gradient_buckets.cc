@@ -107,11 +107,11 @@ class GradientBuckets::State : public std::enable_shared_from_this<State> {
     if (index < 0 || index >= std::ssize(entries_)) {
       Throw<ValueError>("GradientBuckets has {} gradients, and none at {}", entries_.size(), index);
     }
+    EnterPass();
     Entry& entry = entries_[index];
     if (entry.marked) {
       Throw<RuntimeError>("GradientBuckets: gradient {} is marked twice in one pass", index);
     }
-    EnterPass();
     Take(entry, has_value, stream);
     // By the time the last is full, the pass has nothing left for the CPU to overlap it with.
     const int early = bucket_count() - (buckets_.empty() || buckets_.back().on_gpu() ? 0 : 1);
@@ -127,13 +127,7 @@ class GradientBuckets::State : public std::enable_shared_from_this<State> {
       while (started_ < bucket_count()) StartNext(/*overlaps=*/false);
       for (Bucket& bucket : buckets_) bucket.Finish(stream);
     }
-    for (Entry& entry : entries_) {
-      entry.marked = false;
-      entry.has_value &= accumulating_;
-    }
-    started_ = 0;
-    in_pass_ = false;
-    in_round_ = accumulating_;
+    EndPass(/*round_goes_on=*/accumulating_);
   }
 
   void set_accumulating(bool accumulating) {
@@ -154,6 +148,16 @@ class GradientBuckets::State : public std::enable_shared_from_this<State> {
     bool has_value = false;  // From any pass since the last average.
   };
 
+  void EndPass(bool round_goes_on) {
+    for (Entry& entry : entries_) {
+      entry.marked = false;
+      entry.has_value &= round_goes_on;
+    }
+    started_ = 0;
+    in_pass_ = false;
+    in_round_ = round_goes_on;
+  }
+
   // A replay skips the marks, so a captured step must hold all of a round's passes or none.
   void EnterPass() {
     internal::Recording* const recording = internal::Recording::Capturing();
@@ -162,13 +166,19 @@ class GradientBuckets::State : public std::enable_shared_from_this<State> {
           "GradientBuckets: a captured step must hold every pass from the first "
           "mark to the Finish() that averages");
     };
-    if (in_round_ && captured_ != (recording != nullptr)) refuse();
+    const uint64_t capture = recording != nullptr ? recording->capture() : 0;
+    if (in_round_ && capture != capture_) {
+      if (capture_ == 0) refuse();
+      // That capture failed, so none of its round has run.
+      for (Bucket& bucket : buckets_) bucket.Clear();
+      EndPass(/*round_goes_on=*/false);
+    }
     if (!in_round_ && recording != nullptr) {
       recording->AtEndOfCapture([refuse, self = shared_from_this()] {
         if (self->in_round_) refuse();
       });
     }
-    captured_ = recording != nullptr;
+    capture_ = capture;
     in_round_ = in_pass_ = true;
   }
 
@@ -196,7 +206,7 @@ class GradientBuckets::State : public std::enable_shared_from_this<State> {
   bool accumulating_ = false;
   bool in_pass_ = false;
   bool in_round_ = false;  // The passes from one average to the next.
-  bool captured_ = false;
+  uint64_t capture_ = 0;   // That of the round, if any.
 };
 
 GradientBuckets::GradientBuckets(const Communicator& group,

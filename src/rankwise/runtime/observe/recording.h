@@ -33,6 +33,7 @@ class Recording {
   static Recording* Capturing();  // The same, but only if it is captured.
 
   bool captures() const { return stream_.has_value(); }
+  uint64_t capture() const { return capture_; }  // Never the same twice.
   // Throws if a replay would leave the call out.
   void Add(const ObservedCall& call, Location location, Stream stream);
   void RequireCaptured(std::string_view call, Location location, Stream stream) const;
