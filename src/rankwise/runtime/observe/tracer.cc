@@ -25,10 +25,10 @@ namespace {
 
 constexpr size_t kBlockBytes = 256 << 10;
 constexpr size_t kMaxHeldBytes = 4 * kBlockBytes;
-constexpr size_t kMaxGpuSpans = 16384;
+constexpr size_t kMaxGpuSpans = 65536;
 constexpr size_t kMaxTallies = 4096;
 constexpr int kMaxRows = 1000;
-constexpr Seconds kFlushEvery(0.2);
+constexpr Seconds kTick(0.2);
 
 struct GpuSpan {
   Event event;
@@ -49,16 +49,7 @@ class Timeline {
     file_ = std::make_unique<TraceFile>(path_, identity_.rank);
     Describe(0, "process_name", "name", JsonString(identity_.label));
     Describe(0, "process_sort_index", "sort_index", std::to_string(identity_.rank));
-    // All ranks take turns at one file.
-    const Seconds period = kFlushEvery * std::max(1, identity_.ranks / 16);
-    thread_ = StartThread("rankwise-trace", [this, period] {
-      for (std::unique_lock lock(mutex_); !bell_.wait_for(lock, period, [&] { return ending_; });) {
-        lock.unlock();
-        ReadGpuTimes();
-        Flush(period);
-        lock.lock();
-      }
-    });
+    thread_ = StartThread("rankwise-trace", [this] { Work(); });
   }
 
   void AddHostSpan(const Event& event, bool shown, Clock::time_point start,
@@ -119,6 +110,17 @@ class Timeline {
   }
 
  private:
+  void Work() {
+    const int ticks_per_flush = std::max(1, identity_.ranks / 16);  // All take turns at one file.
+    std::unique_lock lock(mutex_);
+    for (int64_t tick = 1; !bell_.wait_for(lock, kTick, [&] { return ending_; }); ++tick) {
+      lock.unlock();
+      ReadGpuTimes();
+      if (tick % ticks_per_flush == 0) Flush(kTick);
+      lock.lock();
+    }
+  }
+
   int process() const { return ProcessOf(identity_.rank); }
   // Viewers want the ids of rows to differ between processes too.
   int IdOf(int row) const { return process() * kMaxRows + row; }
@@ -272,7 +274,7 @@ struct Tracer {
   std::mutex mutex;
   std::optional<Identity> job;
   std::shared_ptr<Timeline> timeline;
-  pid_t process = 0;  // That of the timeline's thread.
+  std::atomic<pid_t> process = 0;  // That of the timeline's thread.
   uint64_t version = 0;
   ProfilingOptions options;
 
@@ -351,7 +353,7 @@ bool IsTaking() {
       tracer.job ? *tracer.job
                  : Identity{NewFileName(), 0, 1, "rank 0 on " + HostName(), Clock::now()},
       tracer.options);
-  if (std::exchange(tracer.process, getpid()) == 0) std::atexit(EndAtExit);
+  if (tracer.process.exchange(getpid()) == 0) std::atexit(EndAtExit);
   return true;
 }
 
@@ -368,7 +370,7 @@ Span::Span(Event event, std::optional<Stream> stream) : event_(std::move(event))
 Span::~Span() {
   const Clock::time_point end = Clock::now();
   gpu::PopRange();
-  if (TheTracer().process != getpid()) return;
+  if (!IsOn(kProfilingSwitch) && TheTracer().process != getpid()) return;  // A forked child.
   std::unique_lock lock(TheTracer().mutex);
   const std::shared_ptr<Timeline> timeline = TheTracer().timeline;
   const bool shown = TheTracer().Shows(event_.level);
