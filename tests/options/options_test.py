@@ -157,7 +157,9 @@ class Files(Case):
             self.assertIn(cause, line)
 
     def test_a_checkpoint_keeps_its_bytes_across_releases(self):
+        (self.folder / "new").touch(0o600)
         self.run_scenario("checkpoint", "save", "new")
+        self.assertEqual((self.folder / "new").stat().st_mode & 0o777, 0o600)
         self.assertEqual((self.folder / "new").read_bytes(), checkpoint())
         (self.folder / "old").write_bytes(checkpoint(step=9, first=4))
         self.assertRegex(

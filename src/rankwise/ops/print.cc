@@ -113,15 +113,18 @@ std::vector<std::string> TaggedLines(std::span<const Printable> items, Stream st
 void Append(const std::filesystem::path& path, std::string_view text) {
   if (path.has_parent_path()) CreateFolder(path.parent_path());
   File file(path, O_WRONLY | O_CREAT | O_APPEND);
-  // Appending alone keeps lines whole on a local disk, so a frozen rank need not hold this up.
-  const File::Lock lock(file, Seconds(5));
-  const int64_t size = file.size();
-  try {
-    file.Write(text);
-  } catch (const IOError&) {
-    if (lock.held()) file.Truncate(size);
-    throw;
+  {
+    // Appending alone keeps lines whole on a local disk, so a frozen rank need not hold this up.
+    const File::Lock lock(file, Seconds(5));
+    const int64_t size = file.size();
+    try {
+      file.Write(text);
+    } catch (const IOError&) {
+      if (lock.held()) file.Truncate(size);
+      throw;
+    }
   }
+  file.Close();
 }
 
 // The graph copies the tensors at this point, and each replay prints the copies.

@@ -15,6 +15,7 @@ constexpr std::string_view kSliceOp = "RandpermSlice";
 
 // A call's arguments, checked.
 struct Request {
+  std::string_view op;
   int64_t n;
   int64_t begin;
   int64_t count;
@@ -52,7 +53,13 @@ Request CheckWhole(const Scalar& size, DType dtype, const RandpermOptions& optio
   }
   const uint64_t pad_bits =
       pad < 0 ? static_cast<uint64_t>(static_cast<int64_t>(pad)) : static_cast<uint64_t>(pad);
-  return {.n = n, .begin = 0, .count = n, .length = length, .pad = pad_bits, .seed = options.seed};
+  return {.op = kRandperm,
+          .n = n,
+          .begin = 0,
+          .count = n,
+          .length = length,
+          .pad = pad_bits,
+          .seed = options.seed};
 }
 
 Request CheckSlice(const PermutationSlice& slice, DType dtype) {
@@ -62,8 +69,13 @@ Request CheckSlice(const PermutationSlice& slice, DType dtype) {
                       slice.end, n);
   }
   const int64_t count = slice.end - slice.begin;
-  return {
-      .n = n, .begin = slice.begin, .count = count, .length = count, .pad = 0, .seed = slice.seed};
+  return {.op = kSliceOp,
+          .n = n,
+          .begin = slice.begin,
+          .count = count,
+          .length = count,
+          .pad = 0,
+          .seed = slice.seed};
 }
 
 void CheckCapture(const Request& request, Location location, Stream stream) {
@@ -81,7 +93,7 @@ void Run(const Request& request, const TensorView& output, Stream stream) {
                           .begin = request.begin,
                           .count = request.count,
                           .pad = request.pad};
-  RunOp(kRandperm, nullptr, output, stream, [&] {
+  RunOp(request.op, nullptr, output, stream, [&] {
     if (output.location() == Location::kCpu) {
       cpu::WritePermutation(plan, output);
     } else {

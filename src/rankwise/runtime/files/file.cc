@@ -93,7 +93,8 @@ void WriteAtomically(const fs::path& path, Durability durability,
   std::error_code error;
   const fs::path target = fs::weakly_canonical(fs::absolute(path, error), error);  // Past links.
   if (error) Throw<IOError>("cannot write \"{}\": {}", path.string(), error.message());
-  if (fs::exists(target, error) && !fs::is_regular_file(target, error)) {
+  const fs::file_status earlier = fs::status(target, error);
+  if (fs::exists(earlier) && !fs::is_regular_file(earlier)) {
     Throw<IOError>("cannot write \"{}\": it is not a regular file", path.string());
   }
   std::random_device entropy;
@@ -101,6 +102,7 @@ void WriteAtomically(const fs::path& path, Durability durability,
       target.parent_path() / fmt::format(".rankwise-{:08x}{:08x}.tmp", entropy(), entropy());
   File file(draft, O_WRONLY | O_CREAT | O_EXCL, path);
   try {
+    if (fs::exists(earlier)) fs::permissions(draft, earlier.permissions(), error);
     write(file);
     if (durability == Durability::kSurvivesPowerCut) file.Sync();
     file.Close();
