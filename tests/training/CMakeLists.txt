@@ -15,7 +15,7 @@ endif()
 set(support ${PROJECT_SOURCE_DIR}/tests/support)
 rankwise_test_program(training_test
   SOURCES step_test.cc training_test.cc ${support}/job_main.cc
-  CUDA_SOURCES ${support}/user_stream_cuda.cc
+  CUDA_SOURCES user_capture_test.cc ${support}/user_stream_cuda.cc
   NO_CUDA_SOURCES ${support}/user_stream_no_cuda.cc)
 set(common RANKWISE_TIMEOUT=60 "RC_PARAMS=seed=1 max_success=25")
 set(cpu ${common} RANKWISE_DEVICE_TARGET=CPU)
