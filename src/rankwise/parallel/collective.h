@@ -65,6 +65,9 @@ struct Collective {
     return kind == CallKind::kScatter || kind == CallKind::kAllToAll ||
            kind == CallKind::kReduceScatter;
   }
+  bool HasParts() const {
+    return Scatters() || kind == CallKind::kAllGather || kind == CallKind::kGather;
+  }
   bool Sends(int member) const {
     return member == root || (kind != CallKind::kBroadcast && kind != CallKind::kScatter);
   }
@@ -104,19 +107,23 @@ struct Collective {
   // The piece of the input that `member` reduces or passes on, when all share that work.
   Piece Share(int member) const {
     if (kind == CallKind::kReduceScatter) return Part(member);
-    // Of two ranks, one sends while the other reduces.
-    if (kind == CallKind::kReduce && size == 2) return member == root ? Whole() : Piece{};
     return EvenShare(Whole(), member, size);
   }
   int64_t LongestShare() const {
-    if (kind == CallKind::kReduceScatter) return LongestPart();
-    return std::max(Share(0).bytes, Share(std::max(root, 0)).bytes);
+    return kind == CallKind::kReduceScatter ? LongestPart() : Share(0).bytes;
   }
   // Where in the output the reduced `piece` of the input goes.
   std::byte* ResultOf(Piece piece) const { return output + (piece.offset - SourceOffset()); }
   // Whether `member` needs the shares that others have reduced.
   bool CollectsShares(int member) const {
     return kind != CallKind::kReduceScatter && Receives(member);
+  }
+
+  // Each rank starts at its own neighbour, so that they do not all turn to rank 0 first.
+  template <class Visit>
+  void ForEachPeer(const Visit& visit) const {
+    for (int peer = rank + 1; peer < size; ++peer) visit(peer);
+    for (int peer = 0; peer < rank; ++peer) visit(peer);
   }
 
   // Shares are whole cache lines, so that no two ranks write to one.

@@ -34,13 +34,22 @@ Tensor Communicator::NewTensor(const Shape& shape, DType dtype,
   return {TensorView(storage->data(), dtype, shape, location), storage};
 }
 
-std::vector<Call> Communicator::Pair(Input input, Output output, const SendRecvOptions& options,
-                                     Site site) {
-  std::vector<Call> calls;
-  calls.reserve(2);
-  calls.push_back(Call::Send(input, {.peer = options.to}, site));
-  calls.push_back(Call::Recv(output, {.peer = options.from}, site));
-  return calls;
+std::array<CallData, 2> Communicator::Pair(Input input, Output output,
+                                           const SendRecvOptions& options, Site site) {
+  return {Call::Send(input, {.peer = options.to}, site),
+          Call::Recv(output, {.peer = options.from}, site)};
+}
+
+void Communicator::SendRecv(Input input, Output output, const SendRecvOptions& options,
+                            Site site) const {
+  std::array<CallData, 2> calls = Pair(input, output, options, site);
+  state_->Run(calls, options.stream);
+}
+
+Work Communicator::SendRecvAsync(Lasting input, Output output, const SendRecvOptions& options,
+                                 Site site) const {
+  std::array<CallData, 2> calls = Pair(input, output, options, site);
+  return {state_, state_->Start(calls, options.stream), options.stream};
 }
 
 std::vector<CallData> Communicator::Unwrap(std::vector<Call>& calls, Stream stream) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <memory>
 #include <string>
 #include <utility>
@@ -116,9 +117,7 @@ class Communicator {
     Run(Call::Recv(output, options, site));
   }
   void SendRecv(Input input, Output output, const SendRecvOptions& options,
-                Site site = Site::Here()) const {
-    Batch(Pair(input, output, options, site), {.stream = options.stream});
-  }
+                Site site = Site::Here()) const;
 
   // Makes all the sends and receives at once, then the collectives. Every input is read before any
   // output is written. Members must batch the same collectives.
@@ -187,9 +186,7 @@ class Communicator {
     return Start(Call::Recv(output, options, site));
   }
   Work SendRecvAsync(Lasting input, Output output, const SendRecvOptions& options,
-                     Site site = Site::Here()) const {
-    return BatchAsync(Pair(input, output, options, site), {.stream = options.stream});
-  }
+                     Site site = Site::Here()) const;
   Work BatchAsync(std::vector<Call> calls, const BatchOptions& options = {}) const;
   Work BarrierAsync(Site site = Site::Here()) const { return Start(Call::Barrier(site)); }
 
@@ -199,8 +196,8 @@ class Communicator {
   internal::GroupState& state() const { return *state_; }
 
  private:
-  static std::vector<Call> Pair(Input input, Output output, const SendRecvOptions& options,
-                                Site site);
+  static std::array<internal::CallData, 2> Pair(Input input, Output output,
+                                                const SendRecvOptions& options, Site site);
   static std::vector<internal::CallData> Unwrap(std::vector<Call>& calls, Stream stream);
   void Run(Call&& call) const;
   Work Start(Call&& call) const;

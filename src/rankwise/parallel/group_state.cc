@@ -19,6 +19,10 @@ Failure FailureOf(const WatchedGroup& group, const std::exception& error, bool o
     if (on_gpu && speaks) Log(error.what());
     return {Failure::Type::kMismatch, error.what(), /*printed=*/on_gpu || !speaks};
   }
+  // An error of the transport is often just the first sign of a peer's death, which says more.
+  const Clock::time_point deadline = Clock::now() + std::chrono::milliseconds(500);
+  AwaitEarlierCalls(group.watchlist(), &group,
+                    [&] { return group.failed() || Clock::now() > deadline; });
   return LocalFailure(group.watchlist(), group.members().name(), error);
 }
 
@@ -291,7 +295,8 @@ void GroupState::Close(std::optional<CallSite> site) {
     });
   }
   worker_.reset();
-  if (watch_->failed() || !site) host_->Abandon();
+  if (!site && fabric_.arena) fabric_.arena->StopReuse();
+  if (watch_->failed()) host_->Abandon();
   host_.reset();
   if (gpu_group_) gpu_->Leave(std::move(gpu_group_));
   if (raw_mpi_comm_ != MPI_COMM_NULL && mpi::Session::IsRunning()) MPI_Comm_free(&raw_mpi_comm_);

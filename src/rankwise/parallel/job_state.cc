@@ -59,7 +59,7 @@ JobState::JobState(std::optional<MPI_Comm> adopted, const JobOptions& options)
                    ? std::make_unique<mpi::ControlChannel>(*startup_.fabric.session)
                    : nullptr),
       watchlist_(devices(), *startup_.ledger, std::move(startup_.neighbours), channel_.get(),
-                 startup_.crowded ? Backoff::Style::kYield : Backoff::Style::kSpin),
+                 startup_.fabric.crowded ? Backoff::Style::kYield : Backoff::Style::kSpin),
       gpu_(location() == Location::kGpu
                ? GpuBackend::Create(watchlist_, HelpersCanCommunicate(startup_.fabric))
                : nullptr),

@@ -1,6 +1,7 @@
 #include "rankwise/parallel/prepare_calls.h"
 
 #include <algorithm>
+#include <memory_resource>
 #include <vector>
 
 #include "rankwise/context/log.h"
@@ -218,7 +219,10 @@ void MatchTransfersToSelf(std::span<CallData> calls, const Member& member) {
 }
 
 void ResolveOverlaps(std::span<CallData> calls, const Member& member) {
-  std::vector<CallData*> writers;
+  // A SendRecv is common enough to spare it an allocation.
+  std::array<CallData*, 4> few;
+  std::pmr::monotonic_buffer_resource memory(few.data(), sizeof(few));
+  std::pmr::vector<CallData*> writers(&memory);
   for (CallData& call : calls) {
     if (call.output.size() > 0) writers.push_back(&call);
   }

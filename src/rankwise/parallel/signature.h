@@ -45,6 +45,14 @@ struct CallRecord {
   CallRecord() = default;
   CallRecord(const Signature& call, CallSite site);
 
+  // Becomes the record of another call. `known_file` remembers whose name it holds already.
+  void Update(const Signature& call, CallSite site, const char*& known_file) {
+    if (site.file != known_file) *this = CallRecord(call, site);
+    known_file = site.file;
+    signature = call;
+    line = site.line;
+  }
+
   Signature signature;
   int32_t line = 0;
   char file[44] = {};  // The end of the file's name.

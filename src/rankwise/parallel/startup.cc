@@ -61,19 +61,28 @@ std::shared_ptr<Arena> NewArena(int local_size) {
   return memory ? std::make_shared<Arena>(std::move(memory)) : nullptr;
 }
 
-// Maps the neighbours' memory, and returns whether all of it could be.
-bool MapNeighbours(Startup& startup, const std::vector<RankInfo>& ranks) {
+// What a rank can do with its neighbours' memory. A host goes by the least of its ranks.
+enum Reach : char { kNothing = '0', kArenas, kEverything };
+
+Reach MapNeighbours(Startup& startup, const std::vector<RankInfo>& ranks) {
   const DeviceManager& devices = startup.devices;
-  bool all = startup.fabric.arena != nullptr;
+  Reach reach = startup.fabric.arena ? kEverything : kNothing;
   for (const int rank : devices.RanksOnHost(devices.placement(devices.rank()).host)) {
     if (rank == devices.rank()) continue;
     if (auto ledger = Ledger::Open(ranks[rank].ledger))
       startup.neighbours[rank] = std::move(ledger);
-    if (!all) continue;
-    all =
-        (startup.fabric.neighbours[rank] = SharedMemory::Open(ranks[rank].arena, true)) != nullptr;
+    startup.fabric.crowded |= IsCrowded(ranks, rank);
+    auto arena =
+        reach == kNothing ? nullptr : SharedMemory::Open(ranks[rank].arena, /*writable=*/true);
+    if (!arena) {
+      reach = kNothing;
+      continue;
+    }
+    const Neighbour& neighbour =
+        startup.fabric.neighbours.try_emplace(rank, rank, std::move(arena)).first->second;
+    if (reach == kEverything && !neighbour.KernelCanCopy()) reach = kArenas;
   }
-  return all;
+  return reach;
 }
 
 std::string BindDevice(const RankInfo& own) {
@@ -109,22 +118,24 @@ void MeetRanks(Startup& startup, const std::optional<Launcher>& launcher) {
   for (const std::string& bytes : all_gather(Encode(own))) ranks.push_back(DecodeRankInfo(bytes));
   startup.devices.Init(CheckPlacements(ranks), rank);
   startup.location = own.on_gpu ? Location::kGpu : Location::kCpu;
-  startup.crowded = IsCrowded(ranks, rank);
+  startup.fabric.crowded = IsCrowded(ranks, rank);
 
-  // Each rank's outcome is one character for its mapping, then any error of its device.
+  // Each rank's outcome is its reach, then any error of its device.
   const std::vector<std::string> outcomes =
-      all_gather((MapNeighbours(startup, ranks) ? '+' : '-') + BindDevice(own));
-  std::set<int> unshared_hosts;
+      all_gather(static_cast<char>(MapNeighbours(startup, ranks)) + BindDevice(own));
+  std::map<int, Reach> reach_of_host;
   for (int other = 0; other < size; ++other) {
     ranks[other].error = outcomes[other].substr(1);
-    if (outcomes[other].front() == '-') unshared_hosts.insert(ranks[other].host_leader);
+    Reach& reach = reach_of_host.try_emplace(ranks[other].host_leader, kEverything).first->second;
+    reach = std::min(reach, static_cast<Reach>(outcomes[other].front()));
   }
   CheckPlacements(ranks);
   for (int other = 0; other < size; ++other) {
     const int leader = ranks[other].host_leader;
-    startup.fabric.island.push_back(unshared_hosts.contains(leader) ? other : leader);
+    startup.fabric.island.push_back(reach_of_host[leader] == kNothing ? other : leader);
   }
-  if (unshared_hosts.contains(own.host_leader)) {
+  if (reach_of_host[own.host_leader] == kEverything) startup.fabric.arena->AllowKernelCopies();
+  if (reach_of_host[own.host_leader] == kNothing) {
     startup.fabric.arena = nullptr;
     startup.fabric.neighbours.clear();
   }

@@ -17,7 +17,6 @@ struct Startup {
   HostFabric fabric;
   DeviceManager devices;
   Location location = Location::kCpu;
-  bool crowded = false;
 };
 
 // Starts or adopts MPI, places the ranks, binds this one's device and shares memory within the

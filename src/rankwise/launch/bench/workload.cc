@@ -66,8 +66,7 @@ Workload::Workload(const Communicator& world, Kind kind, internal::Reduction red
 }
 
 void Workload::LayOut(int64_t elements, bool uneven) {
-  const bool has_parts =
-      call_.Scatters() || call_.kind == Kind::kAllGather || call_.kind == Kind::kGather;
+  const bool has_parts = call_.HasParts();
   const int parts = has_parts ? call_.size : 1;
   call_.count = (elements + parts - 1) / parts;
   bytes_ = call_.count * parts * call_.width();

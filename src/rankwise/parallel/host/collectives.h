@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 #include <span>
 
 #include "rankwise/parallel/collective.h"
+#include "rankwise/parallel/host/copy.h"
 #include "rankwise/parallel/monitor/waiter.h"
 
 namespace rankwise::internal {
@@ -52,10 +52,5 @@ class Collectives {
   // Waits until no peer reads this rank's memory.
   virtual void Drain(Waiter& waiter) = 0;
 };
-
-// A copy that has nothing to do when a call runs in place.
-inline void CopyBytes(std::byte* to, const std::byte* from, int64_t bytes) {
-  if (bytes > 0 && to != from) std::memcpy(to, from, bytes);
-}
 
 }  // namespace rankwise::internal

@@ -10,14 +10,6 @@ constexpr int64_t kScratchBytes = 2 << 20;
 constexpr int64_t kMinChunkBytes = 16 << 10;
 constexpr int64_t kSpreadBroadcastFrom = 64 << 10;
 
-// Calls `visit` with each other rank. Each rank starts at its own neighbour, so that they do not
-// all turn to rank 0 first.
-template <class Visit>
-void ForEachPeer(const Collective& call, const Visit& visit) {
-  for (int distance = 1; distance < call.size; ++distance)
-    visit((call.rank + distance) % call.size);
-}
-
 }  // namespace
 
 void FlatCollectives::Run(const Collective& call, std::span<const int> members, Waiter& waiter) {
@@ -31,8 +23,8 @@ void FlatCollectives::Run(const Collective& call, std::span<const int> members, 
 }
 
 void FlatCollectives::Move(const Collective& call, Waiter& waiter) {
-  ForEachPeer(call, [&](int peer) { Receive(peer, call.output, call.RecvFrom(peer)); });
-  ForEachPeer(call, [&](int peer) { Send(peer, call.input, call.SendTo(peer)); });
+  call.ForEachPeer([&](int peer) { Receive(peer, call.output, call.RecvFrom(peer)); });
+  call.ForEachPeer([&](int peer) { Send(peer, call.input, call.SendTo(peer)); });
   Flush(waiter);
 }
 
@@ -43,12 +35,12 @@ void FlatCollectives::SpreadBroadcast(const Collective& call, Waiter& waiter) {
     return Collective::EvenShare(call.Whole(), peer - (peer > call.root ? 1 : 0), call.size - 1);
   };
   if (call.rank == call.root) {
-    ForEachPeer(call, [&](int peer) { Send(peer, call.input, share(peer)); });
+    call.ForEachPeer([&](int peer) { Send(peer, call.input, share(peer)); });
     return Flush(waiter);
   }
   Receive(call.root, call.output, share(call.rank));
   Flush(waiter);
-  ForEachPeer(call, [&](int peer) {
+  call.ForEachPeer([&](int peer) {
     if (peer == call.root) return;
     Receive(peer, call.output, share(peer));
     Send(peer, call.output, share(call.rank));
@@ -59,9 +51,9 @@ void FlatCollectives::SpreadBroadcast(const Collective& call, Waiter& waiter) {
 // Round by round, each rank collects the others' inputs for a chunk of its share, reduces them in
 // rank order, and sends the result along with the next round's inputs.
 void FlatCollectives::Reduce(const Collective& call, Waiter& waiter) {
-  // Two ranks can as well swap everything, which takes one message each way instead of two.
-  const bool swaps = call.kind == CallKind::kAllReduce && call.size == 2;
-  const int64_t longest = swaps ? call.Whole().bytes : call.LongestShare();
+  // Of two ranks, each that wants the result can as well reduce everything, which spares a round.
+  const bool whole = call.size == 2 && call.kind != CallKind::kReduceScatter;
+  const int64_t longest = whole ? call.Whole().bytes : call.LongestShare();
   const int64_t chunk =
       (std::min(longest, std::max(kScratchBytes / call.size, kMinChunkBytes)) + 63) / 64 * 64;
   scratch_ = std::make_unique_for_overwrite<std::byte[]>(chunk * call.size);
@@ -70,19 +62,20 @@ void FlatCollectives::Reduce(const Collective& call, Waiter& waiter) {
 
   for (int64_t done = 0; done < longest; done += chunk) {
     const auto piece_of = [&](int member) {
-      return (swaps ? call.Whole() : call.Share(member)).Chunk(done, chunk);
+      if (whole && !call.Receives(member)) return Piece{};
+      return (whole ? call.Whole() : call.Share(member)).Chunk(done, chunk);
     };
     const Piece own = piece_of(call.rank);
-    ForEachPeer(call, [&](int peer) { Receive(peer, scratch_.get(), {peer * chunk, own.bytes}); });
-    ForEachPeer(call, [&](int peer) { Send(peer, call.input, piece_of(peer)); });
+    call.ForEachPeer([&](int peer) { Receive(peer, scratch_.get(), {peer * chunk, own.bytes}); });
+    call.ForEachPeer([&](int peer) { Send(peer, call.input, piece_of(peer)); });
     Flush(waiter);
 
     sources[call.rank] = call.input + own.offset;
     std::byte* const result =
         call.Receives(call.rank) ? call.ResultOf(own) : &scratch_[call.rank * chunk];
     ReduceOnHost(call.reduction, sources, {&result, 1}, own.bytes);
-    if (swaps) continue;
-    ForEachPeer(call, [&](int peer) {
+    if (whole) continue;
+    call.ForEachPeer([&](int peer) {
       if (call.CollectsShares(call.rank)) Receive(peer, call.output, piece_of(peer));
       if (call.CollectsShares(peer)) Send(peer, result, {0, own.bytes});
     });

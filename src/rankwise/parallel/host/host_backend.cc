@@ -27,9 +27,10 @@ HostBackend::HostBackend(HostFabric& fabric, std::span<const int> members, int r
   for (int member = 0; member < size_ && fabric.arena; ++member) {
     if (fabric.island[members[member]] != fabric.island[members[rank]]) continue;
     if (member == rank) team_.rank = team_.size();
-    team_.mates.push_back({member, nullptr, nullptr, 0});
+    team_.mates.push_back({member});
   }
   team_.arena = fabric.arena.get();
+  team_.crowded = fabric.crowded;
   if (team_.size() > 1) block_ = fabric.arena->Take(ShmPipe::BlockBytes(team_.size()));
   endpoint_ = {block_.offset(), NewSalt(), fabric.session->TakeTagBase()};
 }
@@ -43,9 +44,9 @@ void HostBackend::Connect(std::span<const int> members, std::span<const Endpoint
   if (size_ == 1) return;
   for (Team::Mate& mate : team_.mates) {
     const Endpoint& endpoint = endpoints[mate.group_rank];
-    mate.memory = mate.group_rank == rank_
-                      ? fabric_.arena->memory().data()
-                      : fabric_.neighbours.at(members[mate.group_rank])->data();
+    if (mate.group_rank != rank_) mate.neighbour = &fabric_.neighbours.at(members[mate.group_rank]);
+    mate.memory =
+        mate.neighbour != nullptr ? mate.neighbour->arena() : team_.arena->memory().data();
     mate.block = mate.memory + std::max<int64_t>(endpoint.block, 0);
     mate.salt = endpoint.salt;
   }
@@ -211,7 +212,10 @@ void HostBackend::Drain(Waiter& waiter) {
 
 void HostBackend::Abandon() {
   abandoned_ = true;
-  if (fabric_.arena) fabric_.arena->StopReuse();
+  if (fabric_.arena) {
+    fabric_.arena->StopReuse();
+    fabric_.arena->Withdraw();
+  }
   if (network_) network_->Abandon();
 }
 

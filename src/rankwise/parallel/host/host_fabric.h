@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "rankwise/parallel/mpi/session.h"
-#include "rankwise/parallel/shm/arena.h"
+#include "rankwise/parallel/shm/neighbour.h"
 
 namespace rankwise::internal {
 
@@ -13,8 +13,9 @@ namespace rankwise::internal {
 struct HostFabric {
   std::unique_ptr<mpi::Session> session;  // Null in a world of one.
   std::shared_ptr<Arena> arena;           // Null if this host's ranks share no memory.
-  std::map<int, std::unique_ptr<SharedMemory>> neighbours;  // Their arenas, by rank.
-  std::vector<int> island;  // By rank: the lowest rank that it shares memory with.
+  std::map<int, Neighbour> neighbours;    // By rank.
+  bool crowded = false;                   // This host has more ranks than cores.
+  std::vector<int> island;                // By rank: the lowest rank that it shares memory with.
 };
 
 }  // namespace rankwise::internal

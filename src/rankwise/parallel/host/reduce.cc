@@ -1,8 +1,8 @@
 #include "rankwise/parallel/host/reduce.h"
 
 #include <algorithm>
-#include <cstring>
 
+#include "rankwise/parallel/host/copy.h"
 #include "rankwise/parallel/reducers.h"
 
 // Highway compiles the loops below once per instruction set, and picks one at run time.
@@ -18,8 +18,6 @@ namespace rankwise::internal::HWY_NAMESPACE {
 namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
-
-constexpr int64_t kBlock = 1024;  // Elements whose values stay in the first-level cache.
 
 // Does whole vectors of a float16 sum, product or average with the processor's own conversions,
 // and returns how many elements that was.
@@ -55,8 +53,9 @@ int64_t ReduceFloat16Vectors([[maybe_unused]] std::span<const std::byte* const> 
 }
 
 template <class Reducer>
-void ReduceBlock(std::span<const std::byte* const> sources, typename Reducer::Element* out,
-                 int64_t first, int64_t count, int divisor) {
+HWY_NOINLINE void ReduceBlock(std::span<const std::byte* const> sources,
+                              typename Reducer::Element* out, int64_t first, int64_t count,
+                              int divisor) {
   using Element = typename Reducer::Element;
   if constexpr (std::same_as<Element, Float16> && std::same_as<typename Reducer::Value, float>) {
     const int64_t done = ReduceFloat16Vectors<Reducer>(sources, out, first, count, divisor);
@@ -78,7 +77,7 @@ void ReduceBlock(std::span<const std::byte* const> sources, typename Reducer::El
     }
     return;
   }
-  alignas(64) typename Reducer::Value values[kBlock];
+  alignas(64) typename Reducer::Value values[kReduceBlockBytes / sizeof(Element)];
   for (int64_t i = 0; i < count; ++i) values[i] = Reducer::Load(a[i]);
   for (size_t source = 1; source + 1 < sources.size(); ++source) {
     const Element* const next = at(source);
@@ -92,25 +91,12 @@ void ReduceBlock(std::span<const std::byte* const> sources, typename Reducer::El
   }
 }
 
-template <class Reducer>
-HWY_NOINLINE void ReduceWith(std::span<const std::byte* const> sources,
-                             std::span<std::byte* const> destinations, int64_t bytes, int divisor) {
-  using Element = typename Reducer::Element;
-  const auto count = static_cast<int64_t>(bytes / sizeof(Element));
-  for (int64_t first = 0; first < count; first += kBlock) {
-    const int64_t length = std::min(kBlock, count - first);
-    Element* const result = reinterpret_cast<Element*>(destinations.front()) + first;
-    ReduceBlock<Reducer>(sources, result, first, length, divisor);
-    for (std::byte* const destination : destinations.subspan(1)) {
-      std::memcpy(destination + first * sizeof(Element), result, length * sizeof(Element));
-    }
-  }
-}
-
-void Reduce(const Reduction& reduction, std::span<const std::byte* const> sources,
-            std::span<std::byte* const> destinations, int64_t bytes) {
+void Reduce(const Reduction& reduction, std::span<const std::byte* const> sources, std::byte* out,
+            int64_t offset, int64_t bytes) {
   VisitReducer(reduction.dtype, reduction.op, [&]<class Reducer>(Reducer /*reducer*/) {
-    ReduceWith<Reducer>(sources, destinations, bytes, reduction.divisor);
+    using Element = typename Reducer::Element;
+    ReduceBlock<Reducer>(sources, reinterpret_cast<Element*>(out), offset / sizeof(Element),
+                         bytes / sizeof(Element), reduction.divisor);
   });
 }
 
@@ -124,8 +110,20 @@ namespace rankwise::internal {
 HWY_EXPORT(Reduce);
 
 void ReduceOnHost(const Reduction& reduction, std::span<const std::byte* const> sources,
-                  std::span<std::byte* const> destinations, int64_t bytes) {
-  HWY_DYNAMIC_DISPATCH(Reduce)(reduction, sources, destinations, bytes);
+                  std::span<std::byte* const> destinations, int64_t bytes, size_t streamed) {
+  const size_t cached = destinations.size() - streamed;
+  alignas(64) std::byte block[kReduceBlockBytes];
+  for (int64_t done = 0; done < bytes;) {
+    // Blocks end on the last destination's cache lines, since part of a line cannot be streamed.
+    const auto skew =
+        static_cast<int64_t>(reinterpret_cast<uintptr_t>(destinations.back() + done) % 64);
+    const int64_t length = std::min(kReduceBlockBytes - skew, bytes - done);
+    std::byte* const result = cached > 0 ? destinations.front() + done : block;
+    HWY_DYNAMIC_DISPATCH(Reduce)(reduction, sources, result, done, length);
+    for (size_t i = 0; i < destinations.size(); ++i)
+      CopyBytes(destinations[i] + done, result, length, i >= cached);
+    done += length;
+  }
 }
 
 }  // namespace rankwise::internal

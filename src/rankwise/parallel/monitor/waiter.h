@@ -36,6 +36,7 @@ class Waiter {
   // Polls `ready`, which depends on what `needs()` lists.
   template <class Needs, class Ready>
   void UntilAny(const Needs& needs, const Ready& ready) {
+    group_.PublishCall();
     Backoff backoff(style_);
     std::optional<Watchlist::LongWait> long_wait;
     while (!ready()) {

@@ -12,7 +12,10 @@ Watchdog::Watchdog(Seconds warn_after, Seconds timeout, std::function<std::strin
         while (thread.Sleep(std::chrono::milliseconds(100))) {
           const Seconds waited = Clock::now() - start;
           if (waited >= timeout) {
-            EndProcess(fmt::format("timed out after {:.1f} s: {}", waited.count(), describe()));
+            const std::string state = describe();
+            // Other ranks are describing theirs, in which this one must not look gone.
+            std::this_thread::sleep_for(std::chrono::milliseconds(500));
+            EndProcess(fmt::format("timed out after {:.1f} s: {}", waited.count(), state));
           }
           if (waited >= warn_after && !std::exchange(warned, true)) {
             Log(Message("after {:.1f} s, {}", waited.count(), describe()));

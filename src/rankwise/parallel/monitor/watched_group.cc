@@ -30,15 +30,15 @@ WatchedGroup::WatchedGroup(Watchlist& watchlist, uint64_t id, Group members, int
       caller_(std::this_thread::get_id()) {}
 
 void WatchedGroup::BeginCall(const Signature& call, CallSite site) {
-  if (site.file != call_file_) {
-    call_.record = CallRecord(call, site);
-    call_file_ = site.file;
-  }
-  call_.record.signature = call;
-  call_.record.line = site.line;
-  call_.started = CoarseNow();
+  call_.record.Update(call, site, call_file_);
   ++call_.serial;
   if (call.kind < CallKind::kRecv) CountCollectives(1);
+  unpublished_ = true;
+}
+
+void WatchedGroup::WriteLedger() {
+  unpublished_ = false;
+  call_.started = CoarseNow();
   slot_.call.Write(call_);
   ledger_.MarkLatest(slot_);
 }
@@ -48,6 +48,7 @@ void WatchedGroup::BeginCreation(const Creation& creation, CallSite site) {
   creation_ = creation;
   for (const int member : creation.ranks) CountTransfer(member, /*sending=*/true);
   BeginCall({.kind = CallKind::kNewGroup}, site);
+  PublishCall();
 }
 
 void WatchedGroup::CountCollectives(int count) {

@@ -68,6 +68,10 @@ class WatchedGroup {
 
   // For whichever thread has the group's turn.
   void BeginCall(const Signature& call, CallSite site);
+  // Writes the call to the ledger. It is left until the first wait, whose time it then shares.
+  void PublishCall() {
+    if (unpublished_) WriteLedger();
+  }
   void BeginCreation(const Creation& creation, CallSite site);
   void CountCollectives(int count);  // Those that were checked along with the current call.
   uint32_t CountTransfer(int peer, bool sending) {
@@ -77,7 +81,10 @@ class WatchedGroup {
   }
   const Ledger::CallEntry& current_call() const { return call_; }
   void SetNeeds(std::vector<Need> needs);
-  void EndCall() { slot_.ended_serial.store(call_.serial, std::memory_order_release); }
+  void EndCall() {
+    PublishCall();
+    slot_.ended_serial.store(call_.serial, std::memory_order_release);
+  }
 
   // For any thread.
   void NoteCaller() { caller_.store(std::this_thread::get_id(), std::memory_order_relaxed); }
@@ -106,6 +113,8 @@ class WatchedGroup {
   void set_interrupted() { interrupted_ = true; }
 
  private:
+  void WriteLedger();
+
   Watchlist& watchlist_;
   const uint64_t id_;
   const Group members_;
@@ -116,6 +125,7 @@ class WatchedGroup {
 
   Ledger::CallEntry call_;
   const char* call_file_ = nullptr;
+  bool unpublished_ = false;
   std::atomic<uint64_t> collectives_ = 0;
   std::vector<std::atomic<uint32_t>> transfers_;  // For each member, receives and then sends.
   std::atomic<std::thread::id> caller_;

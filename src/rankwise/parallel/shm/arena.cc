@@ -3,6 +3,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <thread>
+
 #include "rankwise/context/log.h"
 #include "rankwise/runtime/memory_budget.h"
 
@@ -28,7 +30,21 @@ class ArenaStorage : public Storage {
 }  // namespace
 
 Arena::Arena(std::unique_ptr<SharedMemory> memory) : memory_(std::move(memory)) {
-  free_[0] = memory_->size();
+  free_[kGrain] = memory_->size() - kGrain;
+  // If this fails, so do the neighbours' trials of the gate.
+  header().gate = reinterpret_cast<uintptr_t>(
+      mmap(nullptr, 1, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+}
+
+Arena::~Arena() {
+  // A closed gate stays, or something else could be mapped in its place.
+  if (!header().withdrawn) munmap(reinterpret_cast<void*>(header().gate), 1);
+}
+
+void Arena::Withdraw() {
+  if (header().withdrawn.exchange(true)) return;
+  mprotect(reinterpret_cast<void*>(header().gate), 1, PROT_NONE);
+  std::this_thread::sleep_for(std::chrono::milliseconds(30));  // For a copy that is past the gate.
 }
 
 Arena::Block Arena::Take(int64_t bytes) {

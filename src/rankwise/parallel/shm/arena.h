@@ -13,10 +13,27 @@
 
 namespace rankwise::internal {
 
+// Below this, a copy by the kernel costs more than two through shared memory.
+inline constexpr int64_t kKernelCopyFromBytes = 32 << 10;
+
+// How the ranks of a host reach a buffer of one of them.
+struct Exposed {
+  int64_t offset = -1;    // In its arena, if it lies there.
+  uintptr_t address = 0;  // In its process, if the kernel may copy between them.
+
+  bool Reachable(bool by_kernel) const { return offset >= 0 || (by_kernel && address != 0); }
+};
+
 // Hands out pieces of this rank's shared memory, which every rank of its host has mapped.
 class Arena : public std::enable_shared_from_this<Arena> {
  public:
   static constexpr int64_t kNowhere = -1;
+
+  // At the start of the memory.
+  struct Header {
+    uintptr_t gate;  // A page of this process that a neighbour's kernel copies touch first.
+    std::atomic<bool> withdrawn;
+  };
 
   // A piece that goes back when this ends, so no peer may still be reading it then.
   class Block {
@@ -45,6 +62,7 @@ class Arena : public std::enable_shared_from_this<Arena> {
   };
 
   explicit Arena(std::unique_ptr<SharedMemory> memory);
+  ~Arena();
 
   const SharedMemory& memory() const { return *memory_; }
   Block Take(int64_t bytes);
@@ -52,12 +70,17 @@ class Arena : public std::enable_shared_from_this<Arena> {
   // For a tensor, which keeps the arena alive. Null if that would leave the groups too little.
   std::shared_ptr<Storage> AllocateTensor(int64_t bytes);
 
-  // Where peers find `data`, or kNowhere if it is ordinary memory.
-  int64_t OffsetOf(const void* data) const {
-    const auto offset =
-        reinterpret_cast<uintptr_t>(data) - reinterpret_cast<uintptr_t>(memory_->data());
-    return std::cmp_less(offset, memory_->size()) ? static_cast<int64_t>(offset) : kNowhere;
+  void AllowKernelCopies() { kernel_copies_ = true; }
+  Exposed Expose(const void* data) const {
+    if (header().withdrawn.load(std::memory_order_relaxed)) return {};
+    const auto address = reinterpret_cast<uintptr_t>(data);
+    const uintptr_t offset = address - reinterpret_cast<uintptr_t>(memory_->data());
+    return {std::cmp_less(offset, memory_->size()) ? static_cast<int64_t>(offset) : kNowhere,
+            kernel_copies_ ? address : 0};
   }
+  // Takes back everything that was exposed, for good. A failed call's buffers are about to be
+  // freed, while a peer that was frozen may yet wake up and reach for them.
+  void Withdraw();
 
   // Only so many groups keep their staging memory between calls; the rest borrow it for each.
   bool ReserveKeptLane();
@@ -67,10 +90,12 @@ class Arena : public std::enable_shared_from_this<Arena> {
   void StopReuse() { reuse_ = false; }
 
  private:
+  Header& header() const { return *reinterpret_cast<Header*>(memory_->data()); }
   Block TakeBelow(int64_t bytes, int64_t limit);
   void Release(int64_t offset, int64_t bytes);
 
   std::unique_ptr<SharedMemory> memory_;
+  bool kernel_copies_ = false;
   std::mutex mutex_;
   std::map<int64_t, int64_t> free_;  // Bytes by offset.
   std::atomic<int> kept_lanes_left_ = 16;

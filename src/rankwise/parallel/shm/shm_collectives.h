@@ -9,9 +9,10 @@ namespace rankwise::internal {
 
 // Collectives among ranks that share memory. Ranks and roots are positions in the team.
 //
-// Each rank writes votes and staged data to its own memory, twice buffered, and peers read them.
-// That needs no acknowledgement: a rank that has seen everyone reach step s + 1 knows that they
-// have all finished reading step s.
+// Each rank writes its votes to its own memory, twice buffered, and peers read them. That needs no
+// acknowledgement: a rank that has seen everyone's vote v + 1 knows that all have read vote v.
+// A large call then goes on in steps, either directly between the ranks' buffers (direct.cc) or
+// through staging memory (staged.cc).
 class ShmCollectives final : public Collectives {
  public:
   static constexpr int64_t kPayloadBytes = 16 << 10;
@@ -35,38 +36,43 @@ class ShmCollectives final : public Collectives {
   const std::byte* PayloadOf(int member) const override { return BallotOf(member).payload; }
   void Finish() override { PublishStep(); }
   bool RunLarge(Vote vote, const Collective& call, int64_t longest, Waiter& waiter) override;
-  void Drain(Waiter& waiter) override;
+  void Drain(Waiter& waiter) override { AwaitStep(waiter); }
 
  private:
-  // Offsets in a rank's arena, sent with its vote on a large call.
+  static constexpr int64_t kLaneBytes = 512 << 10;
+
+  // Sent with the vote on a large call.
   struct Buffers {
-    int64_t lane;
-    int64_t input;
-    int64_t output;
+    int64_t lane;  // Its staging memory's offset in its arena.
+    Exposed input;
+    Exposed output;
   };
 
   Control& ControlOf(int member) const {
     return *reinterpret_cast<Control*>(team_.mates[member].block);
   }
   Control::Ballot& BallotOf(int member) const { return ControlOf(member).ballots[opened_ % 2]; }
+  std::byte* LaneOf(int member) const { return team_.mates[member].memory + buffers_[member].lane; }
+  const Neighbour& NeighbourAt(int member) const { return *team_.mates[member].neighbour; }
   void PublishStep() { ControlOf(team_.rank).step.Set(team_.self().salt, ++steps_); }
   void AwaitStep(Waiter& waiter) const;
+  void CopyOwnPart(const Collective& call, int64_t skip, int64_t limit) const;
 
-  std::byte* StageOf(int member, int64_t round) const;
-  std::byte* InputOf(int member) const;
-  std::byte* OutputOf(int member) const;
+  bool CanGoDirectly(const Collective& call, int64_t longest) const;
+  void MoveDirectly(const Collective& call) const;
+  void ReduceDirectly(const Collective& call);
 
-  // These two reach into communication tensors, and return false if too few ranks passed one.
-  bool MoveDirectly(const Collective& call);
-  bool ReduceDirectly(const Collective& call);
-  void MoveStaged(const Collective& call, int64_t longest, Waiter& waiter);
-  void ReduceStaged(const Collective& call, Waiter& waiter);
+  void SpreadStaged(const Collective& call, int64_t longest, Waiter& waiter);
+  void ExchangeStaged(const Collective& call, int64_t longest, Waiter& waiter);
+  void ReduceAndSpreadStaged(const Collective& call, Waiter& waiter);
 
   const Team& team_;
   uint64_t opened_ = 0;
   uint64_t steps_ = 0;
-  Arena::Block lane_;  // The two stages.
+  Arena::Block lane_;
   bool keeps_lane_ = false;
+  bool cells_swapped_ = false;
+  bool past_cache_ = false;  // For the current call's output.
   std::vector<Buffers> buffers_;
   std::vector<const std::byte*> sources_;
   std::vector<std::byte*> destinations_;

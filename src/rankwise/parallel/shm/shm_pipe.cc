@@ -7,7 +7,7 @@ constexpr int64_t kRingChunks = 4;
 constexpr int64_t kMaxChunkBytes = 64 << 10;
 
 int64_t ChunkBytes(int64_t message) {
-  return std::clamp<int64_t>(message / 8 / 64 * 64, 4 << 10, kMaxChunkBytes);
+  return std::clamp<int64_t>(message / 4 / 64 * 64, 4 << 10, kMaxChunkBytes);
 }
 
 uint64_t HashOf(const Transfer& transfer) {
@@ -34,21 +34,24 @@ ShmPipe::ShmPipe(const Team& team, int mate, bool sending)
 
 void ShmPipe::Start(const Transfer& transfer) {
   End::Notice& notice = own_.notices[++messages_ % 2];
+  const uint64_t hash = HashOf(transfer);
   matched_ = false;
   moved_ = 0;
-  if (transfer.call != nullptr) notice.call = {transfer.call->signature, transfer.call->site};
-  if (transfer.sending && transfer.bytes <= kInlineBytes) {
-    CopyBytes(notice.payload, transfer.data, transfer.bytes);
-  } else if (transfer.sending) {
-    source_ = {arena_.OffsetOf(transfer.data), /*whole=*/true};
-    if (source_.offset == Arena::kNowhere) {
-      ring_ = arena_.Take(kRingChunks * kMaxChunkBytes);
-      source_ = {ring_.offset(), /*whole=*/false};
-    }
-    std::memcpy(notice.payload, &source_, sizeof(source_));
-    WriteChunk(transfer);
+  if (transfer.call != nullptr) {
+    notice.call.Update(transfer.call->signature, transfer.call->site, notice_files_[messages_ % 2]);
   }
-  notice.hash = HashOf(transfer);
+  if (transfer.bytes > kInlineBytes) {
+    own_offer_ = {arena_.Expose(transfer.data)};
+    if (transfer.sending && !own_offer_.buffer.Reachable(transfer.bytes >= kKernelCopyFromBytes)) {
+      ring_ = arena_.Take(kRingChunks * kMaxChunkBytes);
+      own_offer_.ring = ring_.offset();
+      WriteChunk(transfer);
+    }
+    std::memcpy(notice.payload, &own_offer_, sizeof(own_offer_));
+  } else if (transfer.sending) {
+    PostPayload(notice.payload, {transfer.data, static_cast<size_t>(transfer.bytes)});
+  }
+  notice.hash = hash;
   notice.number.Set(salt_, messages_);
 }
 
@@ -61,30 +64,46 @@ Pipe::Progress ShmPipe::Advance(const Transfer& transfer) {
       if (!transfer.sending) CopyBytes(transfer.data, notice.payload, transfer.bytes);
       return Finish();
     }
-    if (!transfer.sending) std::memcpy(&source_, notice.payload, sizeof(source_));
+    std::memcpy(&peer_offer_, notice.payload, sizeof(peer_offer_));
     matched_ = true;
   }
+  const bool direct = (transfer.sending ? own_offer_ : peer_offer_).ring == Arena::kNowhere;
   if (moved_ < transfer.bytes) {
-    const bool moved = transfer.sending ? WriteChunk(transfer) : ReadChunk(transfer);
+    if (direct) CopyDirectly(transfer);
+    const bool moved = direct || (transfer.sending ? WriteChunk(transfer) : ReadChunk(transfer));
     return moved ? Progress::kSome : Progress::kNone;
   }
-  // The sender's memory is in use until the last chunk has been read.
-  if (transfer.sending && other_.chunks.Below(peer_.salt, chunks_)) return Progress::kNone;
+  // This end's memory is in use until the other has done its last chunk.
+  if (other_.chunks.Below(peer_.salt, chunks_)) return Progress::kNone;
   ring_ = {};
   return Finish();
 }
 
-bool ShmPipe::WriteChunk(const Transfer& transfer) {
-  int64_t bytes = transfer.bytes;
-  if (!source_.whole) {
-    const int64_t chunk = ChunkBytes(transfer.bytes);
-    if (moved_ >= kRingChunks * chunk &&
-        other_.chunks.Below(peer_.salt, chunks_ - kRingChunks + 1)) {
-      return false;
-    }
-    bytes = std::min(chunk, transfer.bytes - moved_);
-    std::memcpy(ring_.data() + moved_ % (kRingChunks * chunk), transfer.data + moved_, bytes);
+void ShmPipe::CopyDirectly(const Transfer& transfer) {
+  const Exposed& destination = (transfer.sending ? peer_offer_ : own_offer_).buffer;
+  const int64_t pushed =
+      destination.Reachable(transfer.bytes >= kKernelCopyFromBytes) ? transfer.bytes / 128 * 64 : 0;
+  const bool past_cache = transfer.bytes >= kStreamFromBytes;
+  const Neighbour& neighbour = *peer_.neighbour;
+  if (transfer.sending) {
+    neighbour.Write(transfer.data, destination, 0, pushed, past_cache);
+  } else {
+    neighbour.Read(peer_offer_.buffer, pushed, transfer.data + pushed, transfer.bytes - pushed,
+                   past_cache);
+    neighbour.RequireStillExposed(peer_offer_.buffer);
   }
+  if (past_cache) FinishStreaming();
+  moved_ = transfer.bytes;
+  own_.chunks.Set(salt_, ++chunks_);
+}
+
+bool ShmPipe::WriteChunk(const Transfer& transfer) {
+  const int64_t chunk = ChunkBytes(transfer.bytes);
+  if (moved_ >= kRingChunks * chunk && other_.chunks.Below(peer_.salt, chunks_ - kRingChunks + 1)) {
+    return false;
+  }
+  const int64_t bytes = std::min(chunk, transfer.bytes - moved_);
+  CopyBytes(ring_.data() + moved_ % (kRingChunks * chunk), transfer.data + moved_, bytes);
   moved_ += bytes;
   own_.chunks.Set(salt_, ++chunks_);
   return true;
@@ -92,10 +111,10 @@ bool ShmPipe::WriteChunk(const Transfer& transfer) {
 
 bool ShmPipe::ReadChunk(const Transfer& transfer) {
   if (other_.chunks.Below(peer_.salt, chunks_ + 1)) return false;
-  const int64_t chunk = source_.whole ? transfer.bytes : ChunkBytes(transfer.bytes);
+  const int64_t chunk = ChunkBytes(transfer.bytes);
   const int64_t bytes = std::min(chunk, transfer.bytes - moved_);
-  std::memcpy(transfer.data + moved_,
-              peer_.memory + source_.offset + moved_ % (kRingChunks * chunk), bytes);
+  CopyBytes(transfer.data + moved_,
+            peer_.memory + peer_offer_.ring + moved_ % (kRingChunks * chunk), bytes);
   moved_ += bytes;
   own_.chunks.Set(salt_, ++chunks_);
   return true;

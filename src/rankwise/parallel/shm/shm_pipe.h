@@ -6,8 +6,8 @@
 namespace rankwise::internal {
 
 // A pipe through shared memory. Both ends post a notice of each message and read the other's, so
-// each sees a mismatch for itself. A short message travels in the sender's notice, a long one
-// through a ring of chunks, and a communication tensor is read where it lies.
+// each sees a mismatch for itself. A short message travels in the sender's notice. A long one is
+// copied straight across, half by each end, or else goes through a ring of chunks.
 class ShmPipe final : public Pipe {
  public:
   // The size of a group's block: the collectives' control, then two ends for each mate.
@@ -23,17 +23,18 @@ class ShmPipe final : public Pipe {
   bool Drained() const override { return !other_.finished.Below(peer_.salt, messages_); }
 
  private:
-  static constexpr int64_t kInlineBytes = 2048;
+  static constexpr int64_t kInlineBytes = 4096;
 
-  struct Source {
-    int64_t offset;  // In the sender's arena.
-    bool whole;      // Otherwise it is the ring's.
+  // Stands in a notice for a long message.
+  struct Offer {
+    Exposed buffer;
+    int64_t ring = Arena::kNowhere;  // The sender's, unless its buffer is worth reaching for.
   };
   struct End {
     struct alignas(128) Notice {
       Counter number;
       uint64_t hash;
-      std::byte payload[kInlineBytes];  // The message, or its Source.
+      std::byte payload[kInlineBytes];
       CallRecord call;
     };
     alignas(128) Counter chunks;
@@ -42,6 +43,7 @@ class ShmPipe final : public Pipe {
   };
   static End& EndOf(const Team::Mate& owner, int mate, bool sending);
 
+  void CopyDirectly(const Transfer& transfer);
   bool WriteChunk(const Transfer& transfer);
   bool ReadChunk(const Transfer& transfer);
   Progress Finish();
@@ -52,12 +54,14 @@ class ShmPipe final : public Pipe {
   End& own_;
   const End& other_;
   uint64_t messages_ = 0;
-  uint64_t chunks_ = 0;  // Written or read, over all messages.
+  uint64_t chunks_ = 0;  // Written or read, over all messages. A direct copy counts as one.
+  const char* notice_files_[2] = {};
 
   // The current message.
   bool matched_ = false;
   int64_t moved_ = 0;
-  Source source_ = {};
+  Offer own_offer_;
+  Offer peer_offer_;
   Arena::Block ring_;
 };
 

@@ -1,11 +1,14 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <vector>
 
-#include "rankwise/parallel/shm/arena.h"
+#include "rankwise/parallel/host/copy.h"
+#include "rankwise/parallel/shm/neighbour.h"
 
 namespace rankwise::internal {
 
@@ -27,13 +30,22 @@ class Counter {
   std::atomic<uint64_t> value_;
 };
 
+// Fills the payload that follows a Counter and one word. Its first bytes share the line that peers
+// poll, and are written last, or each poll would take that line away again.
+inline void PostPayload(std::byte* to, std::span<const std::byte> payload) {
+  const int64_t head = std::min<int64_t>(std::ssize(payload), 48);
+  CopyBytes(to + head, payload.data() + head, std::ssize(payload) - head);
+  CopyBytes(to, payload.data(), head);
+}
+
 // The members of a group that share memory with this rank, in the group's order.
 struct Team {
   struct Mate {
     int group_rank;
-    std::byte* memory;  // Its whole arena.
-    std::byte* block;   // The group's piece of that.
-    uint64_t salt;
+    const Neighbour* neighbour = nullptr;  // Null for this rank.
+    std::byte* memory = nullptr;           // Its whole arena.
+    std::byte* block = nullptr;            // The group's piece of that.
+    uint64_t salt = 0;
   };
 
   int size() const { return static_cast<int>(mates.size()); }
@@ -42,6 +54,7 @@ struct Team {
   Arena* arena = nullptr;
   std::vector<Mate> mates;
   int rank = 0;
+  bool crowded = false;  // The host has more ranks than cores.
 };
 
 }  // namespace rankwise::internal
