@@ -23,9 +23,13 @@ std::string_view Name(ReduceOp op) {
   return index < std::size(kNames) ? kNames[index] : "an unknown operator";
 }
 
-Call::Call(Kind kind, const ConstTensorView& from, Output to, Stream on, Site where)
-    : CallData{
-          .input = from, .output = to, .signature = {.kind = kind}, .site = where, .stream = on} {
+Call::Call(Kind kind, const ConstTensorView& from, Output to, Stream on, Site where) {
+  // Assigned, since an initialiser would first clear the whole struct, at a cost that shows.
+  input = from;
+  output = to;
+  signature.kind = kind;
+  site = where;
+  stream = on;
   if (to.storage() != nullptr) output_owner = to.storage()->shared_from_this();
   if (from.storage() != nullptr && from.storage() != to.storage()) {
     input_owner = from.storage()->shared_from_this();

@@ -55,7 +55,7 @@ struct CallData {
   ConstTensorView input;
   TensorView output;
   Signature signature;
-  CallSite site;
+  CallSite site = CallSite("", 0);
   Stream stream;
   Counts counts = {};  // In an AllToAll, what is sent.
   Counts recv_counts = {};

@@ -37,7 +37,7 @@ constexpr uint64_t Hash(const Signature& call) {
   if (!IsTransfer(call.kind)) {
     fields |= bits(call.op, 5) | bits(call.kind, 8) | bits(call.batch, 12) | bits(call.root, 32);
   }
-  return Mix(Mix(call.table, fields), call.count);
+  return Mix(call.table + fields * 0xa0761d6478bd642f, call.count);
 }
 
 // A call's signature and source line, in a form that other processes can read.

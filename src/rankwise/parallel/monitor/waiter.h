@@ -37,6 +37,10 @@ class Waiter {
   template <class Needs, class Ready>
   void UntilAny(const Needs& needs, const Ready& ready) {
     group_.PublishCall();
+    // Most waits end within a few transfers of a cache line, which a pause would outlast.
+    for (int polls = style_ == Backoff::Style::kSpin ? 256 : 0; polls > 0; --polls) {
+      if (ready()) return;
+    }
     Backoff backoff(style_);
     std::optional<Watchlist::LongWait> long_wait;
     while (!ready()) {

@@ -10,7 +10,7 @@ bool ShmCollectives::CanGoDirectly(const Collective& call, int64_t longest) cons
   // The kernel's copy pays where data flows one way, since both ends can then share the work.
   // Where all ranks are busy anyway, or many would read one buffer, staging is as quick.
   const bool one_way = call.kind == CallKind::kGather || call.kind == CallKind::kScatter ||
-                       (HasRoot(call.kind) && call.size == 2);
+                       (call.kind == CallKind::kBroadcast && call.size == 2);
   const bool by_kernel = one_way && longest >= kKernelCopyFromBytes;
   for (int member = 0; member < call.size; ++member) {
     const bool is_read = call.Sends(member) && call.kind != CallKind::kGather;
@@ -44,40 +44,19 @@ void ShmCollectives::MoveDirectly(const Collective& call) const {
   CopyOwnPart(call, 0, INT64_MAX);
 }
 
-// Each rank reduces its share of all inputs and writes the result wherever it is wanted. What is
-// not mapped here passes through this rank's lane.
+// Each rank reduces its share of all inputs, and writes the result wherever it is wanted.
 void ShmCollectives::ReduceDirectly(const Collective& call) {
   const Piece share = call.Share(call.rank);
-  const int64_t chunk = kLaneBytes / 2 / call.size / 64 * 64;
-  for (int64_t done = 0; done < share.bytes; done += chunk) {
-    const Piece piece = share.Chunk(done, chunk);
-    std::byte* const spare = lane_.data() + call.rank * chunk;
-    int unmapped_root = -1;
-    destinations_.clear();
-    if (call.Receives(call.rank)) destinations_.push_back(call.ResultOf(piece));
-    sources_[call.rank] = call.input + piece.offset;
-    for (int peer = 0; peer < call.size; ++peer) {
-      if (peer == call.rank) continue;
-      const Neighbour& neighbour = NeighbourAt(peer);
-      if (const std::byte* input = neighbour.Mapped(buffers_[peer].input)) {
-        sources_[peer] = input + piece.offset;
-      } else {
-        sources_[peer] = lane_.data() + peer * chunk;
-        neighbour.Read(buffers_[peer].input, piece.offset, lane_.data() + peer * chunk, piece.bytes,
-                       false);
-      }
-      if (!call.CollectsShares(peer)) continue;
-      std::byte* const output = neighbour.Mapped(buffers_[peer].output);
-      destinations_.push_back(output != nullptr ? output + piece.offset : spare);
-      if (output == nullptr) unmapped_root = peer;
-    }
-    const bool streams = past_cache_ && unmapped_root < 0;
-    ReduceOnHost(call.reduction, sources_, destinations_, piece.bytes,
-                 streams ? destinations_.size() : 0);
-    if (unmapped_root < 0) continue;
-    NeighbourAt(unmapped_root)
-        .Write(spare, buffers_[unmapped_root].output, piece.offset, piece.bytes, false);
-  }
+  sources_[call.rank] = call.input + share.offset;
+  destinations_.clear();
+  if (call.Receives(call.rank)) destinations_.push_back(call.ResultOf(share));
+  call.ForEachPeer([&](int peer) {
+    sources_[peer] = NeighbourAt(peer).Mapped(buffers_[peer].input) + share.offset;
+    if (!call.CollectsShares(peer)) return;
+    destinations_.push_back(NeighbourAt(peer).Mapped(buffers_[peer].output) + share.offset);
+  });
+  ReduceOnHost(call.reduction, sources_, destinations_, share.bytes,
+               past_cache_ ? destinations_.size() : 0);
 }
 
 }  // namespace rankwise::internal
