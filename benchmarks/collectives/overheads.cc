@@ -61,16 +61,19 @@ void PrintCopyLimit(const rw::Communicator& world, int64_t bytes) {
   const rw::Tensor to = rw::Tensor::Zeros({bytes}, rw::DType::kUInt8);
   const rw::Tensor half = from.Slice(0, bytes / 2);
   const auto copy = [&] {
-    rw::internal::CopyBytes(to.data<std::byte>(), from.data<std::byte>(), bytes, /*past_cache=*/true);
+    rw::internal::CopyBytes(to.data<std::byte>(), from.data<std::byte>(), bytes,
+                            /*past_cache=*/true);
     rw::internal::FinishStreaming();
   };
   const auto with_mpi = [&] {
     const auto count = static_cast<int>(half.size());
     MPI_Allgather(half.data(), count, MPI_BYTE, to.data(), count, MPI_BYTE, MPI_COMM_WORLD);
   };
-  const std::vector<double> times = Race(world, 1, {[&] { world.AllGather(half, to); }, with_mpi, copy});
+  const std::vector<double> times =
+      Race(world, 1, {[&] { world.AllGather(half, to); }, with_mpi, copy});
   if (world.rank() != 0) return;
-  fmt::print(R"("allgather_us": {}, "mpi_allgather_us": {}, "copy_us": {}, )", times[0], times[1], times[2]);
+  fmt::print(R"("allgather_us": {}, "mpi_allgather_us": {}, "copy_us": {}, )", times[0], times[1],
+             times[2]);
 }
 
 double IdlePercentOfACore() {

@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <csignal>
 #include <filesystem>
 #include <thread>
 
@@ -67,6 +68,59 @@ const bool kEndingsAdded = Register({
            }
          },
      .printed = {"unwound", "with calls unfinished"}},
+    {.name = "ExceptionDoesNotFreeABufferInUse",
+     .settings = kCpu | kHosts,
+     .program = InJob([](const Stage& s) {
+       try {
+         std::vector<float> values(1 << 20, 1);
+         if (!s.guilty) Sleep(0.3);
+         const rw::Work work = s.world.AllReduceAsync(values);
+         if (s.guilty) throw std::logic_error("bad batch");
+         work.Wait();
+         Expect(values == std::vector<float>(1 << 20, 4), "the sum");
+       } catch (const std::logic_error&) {
+         Say("recovered");
+       }
+     }),
+     .succeeds = true,
+     .printed = {"recovered"}},
+    {.name = "FailedSendersBufferIsNotRead",
+     .settings = kCpu,
+     .program =
+         [] {
+           try {
+             InJob([](const Stage& s) {
+               const rw::Tensor shared = s.world.NewTensor({1 << 20}, rw::DType::kFloat32);
+               if (s.guilty)
+                 s.world.SendAsync(shared, {.peer = 0}), throw std::logic_error("bad batch");
+               if (s.rank != 0) return;
+               Sleep(0.8);
+               s.world.Recv(shared, {.peer = 3});
+               Say("WRONG: received");
+             })();
+           } catch (const std::logic_error&) {
+             Say("unwound");
+           }
+         },
+     .printed = {"rank 0 caught", "rank 3"}},
+    {.name = "ExitFromASignalHandlerInMidCall",
+     .settings = kCpu,
+     .program = InJob([](const Stage& s) {
+       if (!s.guilty) return Sleep(60);
+       std::signal(SIGALRM, [](int) { std::exit(0); });  // NOLINT(bugprone-signal-handler)
+       alarm(1);
+       s.world.Barrier();
+     }),
+     .printed = {"exit() was called in the middle of a call"}},
+    {.name = "MpiFinalizeBeforeTheJobEnds",
+     .program =
+         [] {
+           MPI_Init(nullptr, nullptr);
+           const rw::Job job;
+           SumLarge(job.world());
+           MPI_Finalize();
+         },
+     .succeeds = true},
     {.name = "ExceptionOnEveryRankFailsNothing",
      .program =
          [] {

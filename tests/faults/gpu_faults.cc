@@ -61,13 +61,40 @@ const bool kGpuFaultsAdded = Register({
        Say("WRONG: the stream was released");
      }),
      .printed = {"ranks disagree", "ending the job"}},
-    {.name = "BlockedInNcclsFirstConnection",
+    {.name = "FirstUseOfAPeerThrowsToo",
      .settings = kGpu,
      .program = InJob([](const Stage& s) {
        s.world.set_timeout(1s);
        s.rank == 1 ? s.world.Recv(s.Floats(1), {.peer = 3}) : Sleep(60);
      }),
-     .printed = {"timed out after", "rank 3 on ", "ending the job"}},
+     .caught = {"", "TimeoutError"},
+     .printed = {"rank 3 on "}},
+    {.name = "OnlyOneRankCaptures",
+     .settings = kGpu,
+     .program = InJob([](const Stage& s) {
+       const UserStream stream(true);
+       const rw::Tensor sum = s.Floats(1);
+       rw::Synchronize();
+       if (s.guilty) cudaStreamBeginCapture(stream.get(), cudaStreamCaptureModeRelaxed);
+       s.world.AllReduce(sum, {.stream = stream});
+     }),
+     .caught = Everyone("MismatchError"),
+     .printed = {"on GPU, captured)"}},
+    {.name = "FailureElsewhereReachesTheGroupsInFlight",
+     .settings = kGpu | kGpuHosts,
+     .program = InJob([](const Stage& s) {
+       const rw::Tensor sum = s.Floats(1);
+       if (s.rank < 2) {
+         s.world.AllReduce(sum);
+         return Say(fmt::format("WRONG {}", sum.ToVector<float>()[0]));
+       }
+       const rw::Communicator pair = s.job.NewGroup("pair", {2, 3});
+       const simulated_gpu::Gate gate(nullptr);  // The world's call stays in flight.
+       s.world.AllReduce(sum);
+       pair.AllReduce(sum, {.op = s.guilty ? rw::ReduceOp::kProduct : rw::ReduceOp::kSum});
+     }),
+     .caught = Everyone("MismatchError"),
+     .printed = {"of group \"pair\""}},
     {.name = "StreamThatNeverReachesTheCall",
      .settings = kGpu,
      .program = InJob([](const Stage& s) {

@@ -54,6 +54,10 @@ Sighting Look(const Ledger& ledger) {
   Sighting rank;
   rank.identity = ledger.identity();
   rank.activity = ledger.CurrentActivity();
+  if (const auto on_gpu = ledger.GpuActivity();
+      on_gpu && !(rank.activity && rank.activity->in_progress)) {
+    rank.activity = on_gpu;
+  }
   rank.state = StateOf(ledger, rank.activity);
   if (ledger.phase() != Phase::kStarting) {
     rank.device =

@@ -47,7 +47,7 @@ struct Signature {
   DType dtype = DType::kUInt8;
   ReduceOp op = ReduceOp::kSum;
   Location location = Location::kCpu;
-  uint32_t unused = 0;  // Leaves no padding, since ranks exchange these bytes.
+  uint32_t captured = 0;  // 1 in a CUDA graph. Its width leaves no padding for ranks to exchange.
 };
 
 // A call's arguments. PrepareCalls() checks them and completes the signature.

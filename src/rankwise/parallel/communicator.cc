@@ -87,6 +87,12 @@ Work Communicator::BatchAsync(std::vector<Call> calls, const BatchOptions& optio
 
 void Communicator::Synchronize() const { state_->SynchronizeAll(); }
 
+Work::~Work() {
+  if (!group_ || !ticket_.borrows || std::uncaught_exceptions() == 0 || internal::in_forked_child)
+    return;
+  group_->AwaitTurn(ticket_.number + 1);
+}
+
 void Work::Wait(Stream stream) const {
   if (group_) group_->Wait(ticket_, stream);
 }

@@ -35,6 +35,7 @@ GroupMaker::GroupMaker(Watchlist& watchlist, HostFabric& fabric, std::shared_ptr
 
 std::shared_ptr<GroupState> GroupMaker::Make(const Group& members, bool host_only, Seconds timeout,
                                              CallSite site) {
+  const InsideCall inside;
   if (gpu_) gpu_->ThrowIfFailed();
   if (creations_->failed()) watchlist_.Deliver(*creations_);
   if (watchlist_.ledger().full()) {

@@ -84,6 +84,7 @@ void GroupState::Replay(std::span<const CapturedCalls> captured, Stream stream,
 }
 
 void GroupState::Run(std::span<CallData> calls, Stream stream) {
+  const InsideCall inside;
   if (Prepare(calls)) {
     EnqueueOnGpu(calls, stream, /*detached=*/false);
     return;
@@ -91,6 +92,10 @@ void GroupState::Run(std::span<CallData> calls, Stream stream) {
   const std::unique_ptr<Observation> observation = Observe(*this, calls, stream);
   const uint64_t number = TakeNumber();
   AwaitTurn(number);
+  if (!host_) {  // Another thread has closed the group meanwhile.
+    turn_ = number + 1;
+    ThrowClosed();
+  }
   if (!InTurn(number, [&] {
         Waiter waiter(*watch_, watch_->watchlist().style());
         Execute(calls, waiter, observation.get());
@@ -102,13 +107,19 @@ void GroupState::Run(std::span<CallData> calls, Stream stream) {
 }
 
 Ticket GroupState::Start(std::span<CallData> calls, Stream stream) {
+  const InsideCall inside;
   if (Prepare(calls)) return EnqueueOnGpu(calls, stream, /*detached=*/true);
   if (needs_mpi_thread_) mpi::Session::ThrowNeedsThreads("an asynchronous call between hosts");
   std::unique_ptr<Observation> observation = Observe(*this, calls, stream);
   const bool is_long =
       calls.size() > 2 ||
       std::max(calls.front().input.bytes(), calls.front().output.bytes()) >= kWakeWorkerFromBytes;
+  const bool borrows = std::ranges::any_of(calls, [](const CallData& call) {
+    return (call.input.size() > 0 && call.input.storage() == nullptr) ||
+           (call.output.size() > 0 && call.output.storage() == nullptr);
+  });
   std::unique_lock lock(queue_mutex_);
+  RequireOpen();  // Again, or the worker could outlive Close().
   if (!worker_) {
     worker_.emplace("rankwise-group", [this](HelperThread& thread) {
       while (thread.Idle([&] { return queued_ > 0; })) {
@@ -123,12 +134,13 @@ Ticket GroupState::Start(std::span<CallData> calls, Stream stream) {
   ++queued_;
   lock.unlock();
   is_long ? worker_->Wake() : worker_->Announce();
-  return {.number = number};
+  return {.number = number, .borrows = borrows};
 }
 
 // Runs the first queued call, if its turn has come.
 bool GroupState::RunQueued() {
   if (queued_ == 0) return false;
+  const InsideCall inside;
   std::unique_lock lock(queue_mutex_);
   if (queue_.empty() || queue_.front().number != turn_.load(std::memory_order_acquire))
     return false;
@@ -144,7 +156,6 @@ bool GroupState::RunQueued() {
   return true;
 }
 
-// Returns once every call before `number` is complete, running those that are queued.
 void GroupState::AwaitTurn(uint64_t number) {
   const auto arrived = [&] { return turn_.load(std::memory_order_acquire) >= number; };
   if (arrived()) return;
@@ -168,10 +179,10 @@ bool GroupState::InTurn(uint64_t number, const Body& body) {
   } catch (const std::exception& error) {
     const bool on_gpu = watch_->current_call().record.signature.location == Location::kGpu;
     if (!watch_->failed()) watch_->watchlist().Fail(*watch_, FailureOf(*watch_, error, on_gpu));
-    host_->Abandon();
+    if (host_) host_->Abandon();
   }
   if (!succeeded) {
-    watch_->set_interrupted();
+    if (host_) watch_->set_interrupted();  // Closing is no call of the program's.
     first_failed_ = std::min(first_failed_.load(), number);
   }
   watch_->EndCall();
@@ -284,20 +295,23 @@ MPI_Comm GroupState::RawMpiComm(CallSite site) {
 }
 
 void GroupState::Close(std::optional<CallSite> site) {
+  std::unique_lock lock(queue_mutex_);
   RefuseNewCalls();
+  lock.unlock();
   Settle();
+  const uint64_t number = TakeNumber();
+  AwaitTurn(number);
+  const std::unique_ptr<HostBackend> host = std::move(host_);
   // At the job's end the memory is not used again, so peers may go on reading it.
-  if (site) {
-    InTurn(TakeNumber(), [&] {
-      watch_->BeginCall({.kind = CallKind::kDestroyGroup}, *site);
-      Waiter waiter(*watch_, watch_->watchlist().style());
-      host_->Drain(waiter);
-    });
-  }
-  worker_.reset();
   if (!site && fabric_.arena) fabric_.arena->StopReuse();
-  if (watch_->failed()) host_->Abandon();
-  host_.reset();
+  InTurn(number, [&] {
+    if (!site) return;
+    watch_->BeginCall({.kind = CallKind::kDestroyGroup}, *site);
+    Waiter waiter(*watch_, watch_->watchlist().style());
+    host->Drain(waiter);
+  });
+  worker_.reset();
+  if (watch_->failed()) host->Abandon();
   if (gpu_group_) gpu_->Leave(std::move(gpu_group_));
   if (raw_mpi_comm_ != MPI_COMM_NULL && mpi::Session::IsRunning()) MPI_Comm_free(&raw_mpi_comm_);
 }

@@ -69,6 +69,8 @@ class GroupState : public std::enable_shared_from_this<GroupState> {
   Checked CheckInTurn(uint64_t number, std::span<CallData> calls,
                       std::span<const CallData* const> later);
 
+  // Returns once every call before `number` is complete, running those that are queued.
+  void AwaitTurn(uint64_t number);
   void RefuseNewCalls() { closed_ = true; }
   bool IsIdle() const;
   // Waits for the calls so far, and throws nothing.
@@ -87,7 +89,6 @@ class GroupState : public std::enable_shared_from_this<GroupState> {
   void RequireUsable();
   bool Prepare(std::span<CallData> calls);
   Ticket EnqueueOnGpu(std::span<CallData> calls, Stream stream, bool detached);
-  void AwaitTurn(uint64_t number);
   bool RunQueued();
   template <class Body>
   bool InTurn(uint64_t number, const Body& body);

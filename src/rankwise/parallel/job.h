@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "rankwise/context/error.h"
 #include "rankwise/parallel/communicator.h"
 #include "rankwise/parallel/device_manager.h"
 #include "rankwise/parallel/group_manager.h"

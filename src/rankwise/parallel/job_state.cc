@@ -153,6 +153,11 @@ void JobState::Leave(const std::optional<std::string>& trouble) {
   if (left_.exchange(true)) return;
   if (trouble) TellLauncher(Note::kFailed);
   TellLauncher(Note::kLeft);
+  // Another thread may be making a group.
+  if (const auto creations = watchlist_.Find(WatchedGroup::kCreationId); creations->HostWait()) {
+    watchlist_.Fail(*creations, CutShort(trouble.value_or("has finished")));
+  }
+  const std::lock_guard making(making_mutex_);
   const std::vector<std::shared_ptr<GroupState>> groups = OpenGroups();
   for (const std::shared_ptr<GroupState>& group : groups) group->RefuseNewCalls();
   if (trouble) StopOwnCalls(*trouble);
@@ -171,19 +176,22 @@ void JobState::Leave(const std::optional<std::string>& trouble) {
   ReleaseResources(failed);
 }
 
-// The buffers of unfinished calls may be gone already, or about to go.
-void JobState::StopOwnCalls(const std::string& trouble) {
-  const Failure failure = {
+Failure JobState::CutShort(const std::string& trouble) const {
+  return {
       Failure::Type::kPeer,
       Message("{} {}, with calls unfinished\n  rank {}: {}", watchlist_.Locate(watchlist_.rank()),
               trouble, watchlist_.rank(), DescribeActivity(watchlist_.ledger())),
       /*printed=*/true};
+}
+
+// The buffers of unfinished calls may be gone already, or about to go.
+void JobState::StopOwnCalls(const std::string& trouble) {
   // Calls that the peers have made too get a moment to finish.
   const Clock::time_point deadline = Clock::now() + kLastMessagesTake;
   for (const std::shared_ptr<GroupState>& group : OpenGroups()) {
     AwaitEarlierCalls(watchlist_, nullptr,
                       [&] { return group->IsIdle() || Clock::now() > deadline; });
-    if (!group->IsIdle()) watchlist_.Fail(group->watch(), failure);
+    if (!group->IsIdle()) watchlist_.Fail(group->watch(), CutShort(trouble));
   }
 }
 

@@ -41,6 +41,7 @@ class JobState {
   };
 
   std::vector<std::shared_ptr<GroupState>> OpenGroups();
+  Failure CutShort(const std::string& trouble) const;
   void StopOwnCalls(const std::string& trouble);
   void MeetAtTheEnd(bool troubled);
   void ReleaseResources(bool failed);

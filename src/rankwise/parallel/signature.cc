@@ -34,6 +34,7 @@ std::string Describe(const Signature& call) {
   }
   if (HasRoot(call.kind)) arguments.push_back(fmt::format("root {}", call.root));
   if (IsTransfer(call.kind)) arguments.push_back(fmt::format("peer {}", call.root));
+  if (call.captured != 0) arguments.emplace_back("captured");
   if (call.batch > 1) arguments.push_back(fmt::format("in a batch of {}", call.batch));
   return fmt::format("{}({})", Name(call.kind), fmt::join(arguments, ", "));
 }

@@ -16,17 +16,25 @@ struct Ticket {
   uint64_t number = 0;
   Location location = Location::kCpu;
   bool captured = false;  // It went into a CUDA graph.
+  bool borrows = false;   // It works on host memory that no Tensor keeps alive.
 };
 
 }  // namespace internal
 
 // An asynchronous call. Each function throws the call's error, if it has failed. Dropping a Work
-// neither waits for the call nor cancels it.
+// neither waits for the call nor cancels it, with one exception: when an exception unwinds, it
+// waits for a call on borrowed host memory, since that memory is probably about to go too.
 class Work {
  public:
   Work() = default;  // Complete.
   Work(std::shared_ptr<internal::GroupState> group, internal::Ticket ticket, Stream stream)
       : group_(std::move(group)), ticket_(ticket), stream_(stream) {}
+
+  Work(const Work&) = default;
+  Work(Work&&) = default;
+  Work& operator=(const Work&) = default;
+  Work& operator=(Work&&) = default;
+  ~Work();
 
   // On the CPU, blocks until the call is complete. On the GPU, orders a stream after it: the call's
   // own `.stream`, or the given one.

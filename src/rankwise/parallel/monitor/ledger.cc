@@ -133,6 +133,16 @@ std::optional<Ledger::Activity> Ledger::CurrentActivity() const {
   return current && current->call.serial > 0 ? current : std::nullopt;
 }
 
+std::optional<Ledger::Activity> Ledger::GpuActivity() const {
+  for (int index = 0; index < pages_->slots_used; ++index) {
+    const std::optional<CallEntry> call = pages_->slots[index].device_call.Read();
+    const std::optional<Activity> latest =
+        call && call->serial > 0 ? ActivityAt(index) : std::nullopt;
+    if (latest) return Activity{latest->group_id, latest->group, *call, /*in_progress=*/true, -1};
+  }
+  return std::nullopt;
+}
+
 Ledger::Slot& Ledger::TakeSlot(uint64_t group_id, const std::string& name) {
   if (free_slots_.empty()) free_slots_.push_back(pages_->slots_used++);
   Slot& slot = pages_->slots[free_slots_.back()];

@@ -84,6 +84,7 @@ class Ledger {
     std::atomic<uint64_t> ended_serial;
     std::atomic<int32_t> awaited;  // A rank that the call has long been waiting for, or -1.
     Published<GroupEntry> group;
+    Published<CallEntry> device_call;  // The oldest that the GPU has not finished, if it is ours.
   };
 
   // A group's latest call.
@@ -111,6 +112,9 @@ class Ledger {
   std::optional<Activity> ActivityIn(uint64_t group_id) const;
   // The oldest call in progress, or else the last that was made.
   std::optional<Activity> CurrentActivity() const;
+
+  // The oldest call that all members have issued and the GPU has not finished.
+  std::optional<Activity> GpuActivity() const;
 
   void set_identity(const Identity& identity) { pages_->identity.Write(identity); }
   void set_phase(Phase phase) { pages_->phase = phase; }

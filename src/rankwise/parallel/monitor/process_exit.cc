@@ -45,7 +45,10 @@ void FlushOutput() {
 void OnExit(int status, void* /*unused*/) {
   if (in_forked_child) return;
   const bool clean = status % 256 == 0;
-  if (const ExitHooks::Leave leave = Read(&State::leave)) {
+  const ExitHooks::Leave leave = Read(&State::leave);
+  if (leave && InsideCall::now()) {
+    MarkJobFailed(Message("exit() was called in the middle of a call"));
+  } else if (leave) {
     leave(clean ? std::nullopt : std::optional(fmt::format("is exiting with status {}", status)));
   }
   const std::optional<std::string> cause = Read(&State::cause);
@@ -96,6 +99,11 @@ void EndProcess(std::string_view reason) {
   Log((cause ? *cause + '\n' : "") + Message("ending the job: {}", reason));
   FlushOutput();
   _exit(EXIT_FAILURE);
+}
+
+void BeforeMpiFinalize() {
+  if (const ExitHooks::Leave leave = Read(&State::leave)) leave(std::nullopt);
+  if (Read(&State::cause)) std::exit(EXIT_SUCCESS);  // OnExit() says why, and corrects the status.
 }
 
 void ThrowInForkedChild() {

@@ -22,6 +22,22 @@ inline void RefuseForkedChild() {
   if (in_forked_child.load(std::memory_order_relaxed)) ThrowInForkedChild();
 }
 
+// Marks a thread that is in the middle of a call. If a signal handler calls exit() on it, the call
+// can never finish, so the job cannot be left in order.
+class InsideCall {
+ public:
+  InsideCall() { ++depth_; }
+  ~InsideCall() { --depth_; }
+  static bool now() { return depth_ > 0; }
+
+ private:
+  static inline thread_local int depth_ = 0;
+};
+
+// For the start of MPI_Finalize: leaves a job that is still running, and exits if it has failed,
+// since MPI would wait for ranks that are not coming.
+void BeforeMpiFinalize();
+
 // While this lives, exit() and an uncaught exception call `leave`, with what went wrong, if
 // anything. `who` is such as "rank 3 on node2".
 class ExitHooks {

@@ -65,6 +65,7 @@ void WatchedGroup::SetNeeds(std::vector<Need> needs) {
 void WatchedGroup::SetDeviceWait(std::optional<Ledger::CallEntry> call) {
   const std::lock_guard lock(mutex_);
   device_call_ = call;
+  if (!retired_) slot_.device_call.Write(call.value_or(Ledger::CallEntry()));
 }
 
 std::optional<Wait> WatchedGroup::HostWait() const {
@@ -99,6 +100,7 @@ std::string WatchedGroup::Describe(const Wait& wait) const {
 const Ledger::Slot& WatchedGroup::Retire() {
   const std::lock_guard lock(mutex_);
   retired_ = true;
+  slot_.device_call.Write({});
   return slot_;
 }
 

@@ -89,6 +89,8 @@ class WatchedGroup {
   // For any thread.
   void NoteCaller() { caller_.store(std::this_thread::get_id(), std::memory_order_relaxed); }
   std::thread::id last_caller() const { return caller_; }
+  void NoteGpuCall(uint64_t number) { last_gpu_call_.store(number, std::memory_order_relaxed); }
+  uint64_t last_gpu_call() const { return last_gpu_call_; }
   void SetDeviceWait(std::optional<Ledger::CallEntry> call);
   std::optional<Wait> HostWait() const;
   std::optional<Wait> OldestWait() const;
@@ -129,6 +131,7 @@ class WatchedGroup {
   std::atomic<uint64_t> collectives_ = 0;
   std::vector<std::atomic<uint32_t>> transfers_;  // For each member, receives and then sends.
   std::atomic<std::thread::id> caller_;
+  std::atomic<uint64_t> last_gpu_call_ = 0;
 
   mutable std::mutex mutex_;
   std::vector<Need> needs_;

@@ -5,6 +5,18 @@
 #include "rankwise/context/error.h"
 
 namespace rankwise::internal::mpi {
+namespace {
+
+// A message to or from a dead peer is lost. Its death is reported by other means.
+template <class Action>
+void IgnoringErrors(const Action& action) {
+  try {
+    action();
+  } catch (const RuntimeError&) {  // NOLINT(bugprone-empty-catch)
+  }
+}
+
+}  // namespace
 
 void ControlChannel::Post(int rank, std::string text) {
   const std::lock_guard lock(mutex_);
@@ -19,18 +31,15 @@ std::vector<std::string> ControlChannel::TakeReceived() {
 void ControlChannel::Pump() {
   if (!session_.ThisThreadMayCall()) return;
   const std::lock_guard lock(mutex_);
-  try {
-    if (!closed_) Move();
-  } catch (const RuntimeError&) {  // NOLINT(bugprone-empty-catch)
-    // A message to or from a dead peer is lost. Its death is reported by other means.
-  }
+  if (!closed_) IgnoringErrors([&] { Move(); });
 }
 
 void ControlChannel::Move() {
   for (const auto& [rank, text] : std::exchange(posted_, {})) {
     Message& message = sending_.emplace_back(std::ssize(text));
     std::memcpy(message.data(), text.data(), text.size());
-    message.Send({session_.control(), rank, 0}, message.capacity());
+    IgnoringErrors(
+        [&, to = rank] { message.Send({session_.control(), to, 0}, message.capacity()); });
   }
   sending_.remove_if([](Message& message) { return message.Done(); });
 

@@ -4,10 +4,13 @@
 #include <numeric>
 
 #include "rankwise/context/log.h"
+#include "rankwise/parallel/monitor/process_exit.h"
 #include "rankwise/parallel/mpi/request.h"
 
 namespace rankwise::internal::mpi {
 namespace {
+
+bool finalizing = false;
 
 [[noreturn]] void ThrowUnknownLauncher(const Launcher& launcher) {
   Throw<RuntimeError>(
@@ -43,6 +46,16 @@ Session::Session(std::optional<MPI_Comm> adopted, const std::optional<Launcher>&
     Check(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &level), "MPI_Init_thread");
     started_mpi_ = true;
   }
+  // MPI_Finalize first deletes MPI_COMM_SELF's attributes, while MPI still works.
+  [[maybe_unused]] static const int kHooked = [] {
+    const auto on_delete = [](MPI_Comm, int, void*, void*) {
+      if (!std::exchange(finalizing, true)) BeforeMpiFinalize();
+      return MPI_SUCCESS;
+    };
+    int key = MPI_KEYVAL_INVALID;
+    MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, on_delete, &key, nullptr);
+    return MPI_Comm_set_attr(MPI_COMM_SELF, key, nullptr);
+  }();
   MPI_Query_thread(&level);
   any_thread_ = level == MPI_THREAD_MULTIPLE;
 
@@ -86,7 +99,7 @@ void Session::End() {
   // the same identifier if `control_` were freed.
   MPI_Comm_free(&data_);
   MPI_Comm_free(&parent_);
-  if (started_mpi_) MPI_Finalize();
+  if (started_mpi_ && !std::exchange(finalizing, true)) MPI_Finalize();
 }
 
 void Session::ThrowNeedsThreads(std::string_view what) {

@@ -1,5 +1,7 @@
 #include "rankwise/parallel/nccl/call_tracker.h"
 
+#include "rankwise/parallel/mpi/control_channel.h"
+
 namespace rankwise::internal {
 
 CallTracker::CallTracker(Watchlist& watchlist, bool check_in_background,
@@ -18,7 +20,10 @@ std::optional<uint64_t> CallTracker::Begin(GroupState& group, std::span<const Ca
   };
   if (!has_room()) {
     Hurry();
-    AwaitEarlierCalls(watchlist_, nullptr, [&] { return Poll(), has_room() || failed_; });
+    AwaitEarlierCalls(watchlist_, nullptr, [&] {
+      if (Poll() < launched_ && !has_room()) LookForErrors();
+      return has_room() || failed_;
+    });
   }
   if (failed_) return std::nullopt;
   Entry& entry = At(number);
@@ -28,10 +33,17 @@ std::optional<uint64_t> CallTracker::Begin(GroupState& group, std::span<const Ca
   if (entry.group.get() != &group) entry.group = group.shared_from_this();
   entry.captured = captured;
   entry.turn = group.TakeNumber();
+  group.watch().NoteGpuCall(number);
   // Before the launch, which can block until the peers arrive.
   begun_ = number;
   checker_ ? checker_->Announce() : CheckNext();
   return failed_ ? std::nullopt : std::optional(number);
+}
+
+bool CallTracker::AwaitCheck(uint64_t number) {
+  Hurry();
+  AwaitEarlierCalls(watchlist_, nullptr, [&] { return checked_ >= number; });
+  return !failed_;
 }
 
 void CallTracker::End(Stream stream) {
@@ -61,20 +73,22 @@ uint64_t CallTracker::Poll() {
     gpu::Bind();
     const gpu::RelaxedCapture relaxed;  // Or a query would ruin a capture on any thread.
     // Calls finish in order, so this is a search for the last.
-    for (uint64_t unsure = launched - finished_, step = unsure; unsure > 0;
+    uint64_t finished = finished_;
+    for (uint64_t unsure = launched - finished, step = unsure; unsure > 0;
          step = (unsure + 1) / 2) {
-      // A call that was aborted finishes too, over garbage.
-      const bool done = HasFinished(finished_ + step) && !failed_;
-      if (done) finished_ += step;
+      const bool done = HasFinished(finished + step);
+      if (done) finished += step;
       unsure = done ? unsure - step : step - 1;
     }
-    if (finished_ < launched) {
-      WatchedGroup& oldest = At(finished_ + 1).group->watch();
-      if (oldest.failed()) {
-        oldest.set_interrupted();
-        Fail(oldest.failure());
-      }
+    // A call that this rank or a peer has aborted finishes too, over garbage.
+    for (uint64_t number = finished_ + 1; number <= std::min(finished + 1, launched); ++number) {
+      WatchedGroup& group = At(number).group->watch();
+      if (!group.failed()) continue;
+      group.set_interrupted();
+      Fail(group.failure());
+      break;
     }
+    if (!failed_) finished_ = finished;
   } catch (const Error& error) {
     FailOldest(error);
   }
@@ -91,7 +105,12 @@ void CallTracker::Fail(const Failure& failure) {
   std::call_once(failing_, [&] {
     failure_ = failure;
     // The groups first: a failure must be older than its delivery.
-    for (const auto& group : watchlist_.LiveGroups()) watchlist_.Fail(*group, failure);
+    for (const auto& group : watchlist_.LiveGroups()) {
+      const bool unfinished = group->last_gpu_call() > finished_;
+      watchlist_.FailAndTell(*group, failure,
+                             unfinished ? group->members().ranks() : std::vector<int>());
+    }
+    if (watchlist_.channel() != nullptr) watchlist_.channel()->PumpForMonitor();
     failed_ = true;
   });
 }
@@ -112,7 +131,8 @@ void CallTracker::WatchGpu(HelperThread& thread) {
 
 void CallTracker::LookForErrors() {
   try {
-    gpu::BindHelperThread();
+    gpu::Bind();
+    const gpu::RelaxedCapture relaxed;
     throw_nccl_errors_();
   } catch (const Error& error) {
     const std::lock_guard lock(poll_mutex_);

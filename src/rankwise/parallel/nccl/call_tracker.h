@@ -26,6 +26,7 @@ class CallTracker {
   // One thread at a time brackets the launch of each call with these. Begin() waits if the GPU or
   // the check is far behind, and gives nothing once a call has failed.
   std::optional<uint64_t> Begin(GroupState& group, std::span<const CallData> calls, bool captured);
+  bool AwaitCheck(uint64_t number);  // Returns whether all is well.
   void End(Stream stream);
   uint64_t last_eager() const { return last_eager_; }
 

@@ -1,6 +1,7 @@
 // The GPU backend: the order of calls on streams, and the life of NCCL's communicators.
 
 #include <list>
+#include <set>
 
 #include "rankwise/context/log.h"
 #include "rankwise/parallel/monitor/watchdog.h"
@@ -13,12 +14,25 @@ namespace rankwise::internal {
 namespace {
 
 constexpr Seconds kAbortLimit(10);
+constexpr auto kNewsTakes = std::chrono::milliseconds(400);
 constexpr auto kAbortTakes = std::chrono::seconds(2);
 
 struct NcclGroup : GpuGroup {
   ncclComm* raw_comm() const override { return comm ? comm->get() : nullptr; }
   Stream stream() const override { return own_stream; }
 
+  // NCCL connects at first use, and blocks the host until the peers do. Nothing could throw from
+  // there, so the first call of each pattern is checked before it is launched.
+  bool MayConnect(std::span<const CallData> calls) {
+    bool first = false;
+    for (const CallData& call : calls) {
+      const Signature& signature = call.signature;
+      first |= patterns.insert({signature.kind, signature.root, signature.table != 0}).second;
+    }
+    return first && comm;
+  }
+
+  std::set<std::tuple<CallKind, int, bool>> patterns;
   std::shared_ptr<NcclComm> comm;  // Null in a group of one.
   gpu::OwnedStream own_stream{/*high_priority=*/true};
   gpu::Event captured_call;  // The latest.
@@ -91,6 +105,7 @@ class NcclBackend : public GpuBackend,
     gpu::Bind();
     for (const CallData& call : calls) ForEachView(call, gpu::RequireOnDevice);
     const uint64_t capture = gpu::CaptureId(stream);
+    for (CallData& call : calls) call.signature.captured = capture != 0 ? 1 : 0;
 
     const std::lock_guard lock(issue_mutex_);
     ThrowIfFailed();
@@ -106,7 +121,7 @@ class NcclBackend : public GpuBackend,
     const Observation::Scope observed(observation, stream);
     const NcclCalls launch(calls, group.comm.get(), state.rank(), state.members().size(), stream);
     const std::optional<uint64_t> number = tracker_.Begin(state, calls, capture != 0);
-    if (number) {
+    if (number && (!group.MayConnect(calls) || tracker_.AwaitCheck(*number))) {
       try {
         launch.Launch();
         for (const CallData& call : calls) {
@@ -277,6 +292,8 @@ class NcclBackend : public GpuBackend,
       aborting_ = true;
       abort_.emplace([self = shared_from_this()] {
         const Watchdog watchdog(kForever, kAbortLimit, [] { return "NCCL's abort is stuck"; });
+        // It may also release the peers' kernels, so they must have heard of the failure by then.
+        std::this_thread::sleep_for(kNewsTakes);
         const std::lock_guard lock(self->issue_mutex_);  // No thread may be inside NCCL.
         NcclComm::AbortAll(std::exchange(self->comms_, {}));
       });
@@ -286,7 +303,8 @@ class NcclBackend : public GpuBackend,
   Watchlist& watchlist_;  // Only until Stop().
   std::atomic<bool> stopped_ = false;
 
-  std::mutex issue_mutex_;  // NCCL allows no parallel launches on one device.
+  // NCCL allows no parallel launches on one device. A caller that waits under it polls for errors.
+  std::recursive_mutex issue_mutex_;
   std::vector<std::shared_ptr<NcclComm>> comms_;
   gpu::Event handover_;
   uint64_t last_stream_ = 0;

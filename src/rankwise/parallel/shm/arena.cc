@@ -84,13 +84,13 @@ Arena::Block Arena::TakeBelow(int64_t bytes, int64_t limit) {
 }
 
 void Arena::Release(int64_t offset, int64_t bytes) {
+  if (!reuse_) return;
   // A forked child shares these pages with its parent, which still uses them.
   if (bytes >= kReturnPagesFrom && getpid() == memory_->address().pid) {
     const int64_t page = sysconf(_SC_PAGESIZE);
     const int64_t begin = (offset + page - 1) / page * page;
     madvise(memory_->data() + begin, (offset + bytes) / page * page - begin, MADV_REMOVE);
   }
-  if (!reuse_) return;
   const std::lock_guard lock(mutex_);
   auto hole = free_.emplace(offset, bytes).first;
   if (hole != free_.begin() && std::prev(hole)->first + std::prev(hole)->second == offset) {
