@@ -91,7 +91,10 @@ const bool kGpuFaultsAdded = Register({
        const rw::Communicator pair = s.job.NewGroup("pair", {2, 3});
        const simulated_gpu::Gate gate(nullptr);  // The world's call stays in flight.
        s.world.AllReduce(sum);
-       pair.AllReduce(sum, {.op = s.guilty ? rw::ReduceOp::kProduct : rw::ReduceOp::kSum});
+       Catching([&] {
+         pair.AllReduce(sum, {.op = s.guilty ? rw::ReduceOp::kProduct : rw::ReduceOp::kSum});
+       });
+       Sleep(2);
      }),
      .caught = Everyone("MismatchError"),
      .printed = {"of group \"pair\""}},

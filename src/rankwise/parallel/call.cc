@@ -15,6 +15,15 @@ int32_t Narrowed(GroupRank rank) {
   return static_cast<int32_t>(rank.value());
 }
 
+// With room for the total that is appended when the counts become offsets.
+Counts WithRoom(const Counts& counts) {
+  Counts copy;
+  if (counts.empty()) return copy;
+  copy.reserve(counts.size() + 1);
+  copy.assign(counts.begin(), counts.end());
+  return copy;
+}
+
 }  // namespace
 
 std::string_view Name(ReduceOp op) {
@@ -75,14 +84,14 @@ Call Call::AllGather(Output buffer, const AllGatherOptions& options, Site site) 
 
 Call Call::AllGather(Input input, Output output, const AllGatherOptions& options, Site site) {
   Call call(Kind::kAllGather, input, output, options.stream, site);
-  call.counts = options.counts;
+  call.counts = WithRoom(options.counts);
   return call;
 }
 
 Call Call::Gather(Input input, Output output, const GatherOptions& options, Site site) {
   Call call(Kind::kGather, input, output, options.stream, site);
   call.signature.root = Narrowed(options.root);
-  call.counts = options.counts;
+  call.counts = WithRoom(options.counts);
   return call;
 }
 
@@ -96,7 +105,7 @@ Call Call::ReduceScatter(Input input, Output output, const ReduceScatterOptions&
                          Site site) {
   Call call(Kind::kReduceScatter, input, output, options.stream, site);
   call.signature.op = options.op;
-  call.counts = options.counts;
+  call.counts = WithRoom(options.counts);
   return call;
 }
 
@@ -106,8 +115,8 @@ Call Call::AllToAll(Output buffer, const AllToAllOptions& options, Site site) {
 
 Call Call::AllToAll(Input input, Output output, const AllToAllOptions& options, Site site) {
   Call call(Kind::kAllToAll, input, output, options.stream, site);
-  call.counts = options.send_counts;
-  call.recv_counts = options.recv_counts;
+  call.counts = WithRoom(options.send_counts);
+  call.recv_counts = WithRoom(options.recv_counts);
   return call;
 }
 

@@ -120,25 +120,36 @@ Ticket GroupState::Start(std::span<CallData> calls, Stream stream) {
   });
   std::unique_lock lock(queue_mutex_);
   RequireOpen();  // Again, or the worker could outlive Close().
-  if (!worker_) {
-    worker_.emplace("rankwise-group", [this](HelperThread& thread) {
-      while (thread.Idle([&] { return queued_ > 0; })) {
-        for (Backoff backoff(Backoff::Style::kSleep); queued_ > 0 && !RunQueued();) backoff.Pause();
-      }
-    });
-  }
+  if (!worker_)
+    worker_.emplace("rankwise-group", [this](HelperThread& thread) { RunWorker(thread); });
   const uint64_t number = TakeNumber();
   queue_.push_back({number,
                     {std::move_iterator(calls.begin()), std::move_iterator(calls.end())},
                     std::move(observation)});
   ++queued_;
+  ++started_;
   lock.unlock();
   is_long ? worker_->Wake() : worker_->Announce();
   return {.number = number, .borrows = borrows};
 }
 
+void GroupState::RunWorker(HelperThread& thread) {
+  // A call that its caller has run in Wait() counts as work too, or the next would have to wake us.
+  for (uint64_t seen = 0; thread.Idle([&] { return started_ != seen; });) {
+    seen = started_;
+    for (Backoff backoff(Backoff::Style::kSleep); queued_ > 0;) {
+      // This thread may share a core with the program, so it does not spin.
+      if (RunQueued(Backoff::Style::kYield)) {
+        backoff = Backoff(Backoff::Style::kSleep);
+      } else {
+        backoff.Pause();
+      }
+    }
+  }
+}
+
 // Runs the first queued call, if its turn has come.
-bool GroupState::RunQueued() {
+bool GroupState::RunQueued(Backoff::Style style) {
   if (queued_ == 0) return false;
   const InsideCall inside;
   std::unique_lock lock(queue_mutex_);
@@ -149,7 +160,7 @@ bool GroupState::RunQueued() {
   --queued_;
   lock.unlock();
   InTurn(next.number, [&] {
-    Waiter waiter(*watch_, Backoff::Style::kYield);  // It may share a core with the program.
+    Waiter waiter(*watch_, style);
     Execute(next.calls, waiter, next.observation.get());
     next.calls.clear();  // A caller that has waited may count on its tensors being let go.
   });
@@ -161,7 +172,7 @@ void GroupState::AwaitTurn(uint64_t number) {
   if (arrived()) return;
   if (gpu_) gpu_->HurryChecks();
   AwaitEarlierCalls(watch_->watchlist(), watch_.get(), [&] {
-    while (!arrived() && RunQueued()) {
+    while (!arrived() && RunQueued(watch_->watchlist().style())) {
     }
     return arrived();
   });

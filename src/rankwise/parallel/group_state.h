@@ -89,7 +89,8 @@ class GroupState : public std::enable_shared_from_this<GroupState> {
   void RequireUsable();
   bool Prepare(std::span<CallData> calls);
   Ticket EnqueueOnGpu(std::span<CallData> calls, Stream stream, bool detached);
-  bool RunQueued();
+  void RunWorker(HelperThread& thread);
+  bool RunQueued(Backoff::Style style);
   template <class Body>
   bool InTurn(uint64_t number, const Body& body);
   void Execute(std::span<CallData> calls, Waiter& waiter, Observation* observation = nullptr);
@@ -113,6 +114,7 @@ class GroupState : public std::enable_shared_from_this<GroupState> {
   std::mutex queue_mutex_;
   std::deque<Queued> queue_;
   std::atomic<int> queued_ = 0;
+  std::atomic<uint64_t> started_ = 0;
   std::optional<HelperThread> worker_;  // Started by the first asynchronous call on the CPU.
 };
 

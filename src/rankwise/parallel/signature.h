@@ -35,7 +35,8 @@ constexpr uint64_t Hash(const Signature& call) {
   const auto bits = [](auto field, int shift) { return static_cast<uint64_t>(field) << shift; };
   uint64_t fields = bits(call.dtype, 0) | bits(call.location, 4) | bits(call.captured, 63);
   if (!IsTransfer(call.kind)) {
-    fields |= bits(call.op, 5) | bits(call.kind, 8) | bits(call.batch, 12) | bits(call.root, 32);
+    fields |=
+        bits(call.op, 5) | bits(call.kind, 8) | bits(call.batch, 12) | bits(call.root + 1, 32);
   }
   return Mix(call.table + fields * 0xa0761d6478bd642f, call.count);
 }

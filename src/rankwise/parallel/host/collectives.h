@@ -13,20 +13,21 @@ namespace rankwise::internal {
 
 // What each member says when it opens a collective.
 struct Vote {
-  static constexpr int kMaxQueued = 0xffff;
+  static constexpr int kMaxOffer = 0xffff;
 
   Vote() = default;
-  explicit Vote(uint64_t call_hash, int queued_calls = 0)
-      : hash(call_hash >> 16 | 1), queued(queued_calls) {}
+  explicit Vote(uint64_t call_hash, int own_offer = 0)
+      : hash(call_hash >> 16 | 1), offer(own_offer) {}
 
   bool agreed() const { return hash != 0; }
   void Merge(Vote other) {
     if (hash != other.hash) hash = 0;
-    queued = std::min<uint64_t>(queued, other.queued);
+    offer = std::min<uint64_t>(offer, other.offer);
   }
 
-  uint64_t hash : 48;    // 0 once members are known to differ.
-  uint64_t queued : 16;  // Later calls that could be checked at once; merged to the least.
+  uint64_t hash : 48;  // 0 once members are known to differ.
+  uint64_t
+      offer : 16;  // How much more than its call a member could do at once; merged to the least.
 };
 
 // The algorithms of one group on the CPU. Every collective begins with Open(), whose traffic is the

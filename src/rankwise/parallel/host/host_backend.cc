@@ -106,6 +106,7 @@ void HostBackend::RunCollective(const CallData& call, Waiter& waiter) {
   if (size_ == 1) {
     if (on_cpu) CopyBytes(collective.output, collective.input, collective.InputBytes());
   } else if (!call.recv_counts.empty()) {
+    if (on_cpu && !uses_mpi() && TrySmallSplits(vote, collective, waiter)) return;
     const int64_t longest = CheckSplits(call, waiter);
     if (on_cpu) collectives_->RunLarge(vote, collective, longest, waiter);
   } else if (!(on_cpu ? Run(vote, collective, waiter) : Compare(vote, waiter).agreed())) {
@@ -115,13 +116,13 @@ void HostBackend::RunCollective(const CallData& call, Waiter& waiter) {
 
 int HostBackend::CheckAhead(const CallData& call, std::span<const CallData* const> later,
                             Waiter& waiter) {
-  const int queued = std::min<int64_t>(std::ssize(later), Vote::kMaxQueued);
+  const int queued = std::min<int64_t>(std::ssize(later), Vote::kMaxOffer);
   const Vote result = Compare(Vote(Hash(call.signature), queued), waiter);
   if (!result.agreed()) ExplainMismatch(call, waiter);
-  if (result.queued == 0) return 0;
+  if (result.offer == 0) return 0;
   uint64_t hash = 0;
-  for (const CallData* next : later.first(result.queued)) hash = Mix(hash, Hash(next->signature));
-  return Compare(Vote(hash), waiter).agreed() ? static_cast<int>(result.queued) : 0;
+  for (const CallData* next : later.first(result.offer)) hash = Mix(hash, Hash(next->signature));
+  return Compare(Vote(hash), waiter).agreed() ? static_cast<int>(result.offer) : 0;
 }
 
 Vote HostBackend::Compare(Vote vote, Waiter& waiter) {
@@ -166,6 +167,41 @@ std::vector<T> HostBackend::AllGather(Vote vote, std::span<const T> own, Waiter&
                              .output = std::as_writable_bytes(std::span(all)).data()};
   if (!Run(vote, gather, waiter)) all.clear();
   return all;
+}
+
+// An uneven AllToAll in one exchange, if every member's tables and input fit in with its vote and
+// the tables match. Otherwise it moves nothing.
+bool HostBackend::TrySmallSplits(Vote vote, const Collective& call, Waiter& waiter) {
+  using Offset = uint16_t;
+  const int64_t tables = 2 * (size_ + 1) * sizeof(Offset);
+  const bool fits =
+      tables + call.InputBytes() <= inline_bytes_ && call.recv_offsets.back() <= UINT16_MAX;
+  payload_.resize(fits ? tables + call.InputBytes() : 0);
+  if (fits) {
+    auto* const offsets = reinterpret_cast<Offset*>(payload_.data());
+    std::ranges::copy(call.recv_offsets, std::ranges::copy(call.offsets, offsets).out);
+    CopyBytes(payload_.data() + tables, call.input, call.InputBytes());
+  }
+  vote.offer = fits ? 1 : 0;
+  vote = collectives_->Open(vote, payload_, inline_bytes_, waiter);
+  bool done = vote.agreed() && vote.offer == 1;
+  const auto table = [&](int member) {
+    return reinterpret_cast<const Offset*>(collectives_->PayloadOf(member));
+  };
+  for (int from = 0; from < size_ && done; ++from) {
+    for (int to = 0; to < size_; ++to) {
+      const Offset* const expected = table(to) + size_ + 1 + from;
+      done &= table(from)[to + 1] - table(from)[to] == expected[1] - expected[0];
+    }
+  }
+  for (int from = 0; from < size_ && done; ++from) {
+    const Piece piece = call.RecvFrom(from);
+    CopyBytes(call.output + piece.offset,
+              collectives_->PayloadOf(from) + tables + table(from)[rank_] * call.width(),
+              piece.bytes);
+  }
+  collectives_->Finish();
+  return done;
 }
 
 // In an uneven AllToAll no rank knows another's tables. Each adds up a hash of what it sends and

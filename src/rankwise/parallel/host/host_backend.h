@@ -53,6 +53,7 @@ class HostBackend {
   Vote Compare(Vote vote, Waiter& waiter);
   template <class T>
   std::vector<T> AllGather(Vote vote, std::span<const T> own, Waiter& waiter);
+  bool TrySmallSplits(Vote vote, const Collective& call, Waiter& waiter);
   int64_t CheckSplits(const CallData& call, Waiter& waiter);
   [[noreturn]] void ExplainMismatch(const CallData& call, Waiter& waiter);
 
@@ -67,6 +68,7 @@ class HostBackend {
   int64_t inline_bytes_ = 0;
   bool abandoned_ = false;
   std::vector<const std::byte*> sources_;
+  std::vector<std::byte> payload_;
   std::vector<Transfer> transfers_;
 };
 

@@ -24,7 +24,6 @@ Vote ShmCollectives::Open(Vote vote, std::span<const std::byte> payload, int64_t
   PostPayload(own.payload, payload);
   own.vote = vote;
   own.number.Set(team_.self().salt, opened_);
-  posted_bytes_ = std::ssize(payload);
   for (int member = 0; member < team_.size(); ++member) {
     if (member == team_.rank) continue;
     const Team::Mate& mate = team_.mates[member];
@@ -34,13 +33,6 @@ Vote ShmCollectives::Open(Vote vote, std::span<const std::byte> payload, int64_t
   }
   waiter.NoteArrival();
   return vote;
-}
-
-void ShmCollectives::Finish() {
-  PublishStep();
-  // Takes back from the peers' caches, ahead of time, the lines that a like call would write next.
-  std::byte* const next = ControlOf(team_.rank).ballots[(opened_ + 1) % 2].payload;
-  for (int64_t at = 48; at < std::min<int64_t>(posted_bytes_, 2048); at += 64) next[at] = {};
 }
 
 void ShmCollectives::AwaitStep(Waiter& waiter) const {

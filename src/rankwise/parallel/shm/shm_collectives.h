@@ -34,7 +34,7 @@ class ShmCollectives final : public Collectives {
   int64_t inline_bytes() const override;
   Vote Open(Vote vote, std::span<const std::byte> payload, int64_t stride, Waiter& waiter) override;
   const std::byte* PayloadOf(int member) const override { return BallotOf(member).payload; }
-  void Finish() override;
+  void Finish() override { PublishStep(); }
   bool RunLarge(Vote vote, const Collective& call, int64_t longest, Waiter& waiter) override;
   void Drain(Waiter& waiter) override { AwaitStep(waiter); }
 
@@ -69,7 +69,6 @@ class ShmCollectives final : public Collectives {
   const Team& team_;
   uint64_t opened_ = 0;
   uint64_t steps_ = 0;
-  int64_t posted_bytes_ = 0;
   Arena::Block lane_;
   bool keeps_lane_ = false;
   bool cells_swapped_ = false;
