@@ -61,7 +61,7 @@ install_build_packages() {
 
 install_test_packages() {
   install_build_packages dataset-fashion-mnist libgtest-dev libgmock-dev librapidcheck-dev \
-    git:git iproute2:ip pkgconf:pkg-config python3:python3 "$@"
+    git:git iproute2:ip pkgconf:pkg-config graphviz:dot python3-numpy "$@"
 }
 
 # Prints the number of GPUs that a CUDA program would see.
