@@ -3,8 +3,9 @@ rankwise_test_program(fault_test
   SOURCES disagreements.cc endings.cc fault_test.cc hangs.cc placements.cc scenario.cc
           ${support}/process.cc
   CUDA_SOURCES gpu_faults.cc ${support}/user_stream_cuda.cc)
+string(COMPARE NOTEQUAL "${RANKWISE_SANITIZE}" "" sanitized)
 target_compile_definitions(fault_test_objects PRIVATE SCRIPTS="${PROJECT_SOURCE_DIR}/scripts"
-                                                      SANITIZED=$<BOOL:${RANKWISE_SANITIZE}>)
+                                                      SANITIZED=${sanitized})
 target_compile_options(fault_test_objects PRIVATE -O0)
 rankwise_test_program(soak_rank SOURCES scenario.cc soak_rank.cc)
 

@@ -1,5 +1,11 @@
 # How test programs are built and registered.
 
+add_library(keep_libraries OBJECT ${CMAKE_CURRENT_LIST_DIR}/keep_libraries.cc)
+if(RANKWISE_SANITIZE)
+  link_libraries(keep_libraries)
+  add_link_options(LINKER:--export-dynamic-symbol=dlclose)
+endif()
+
 # Builds the program `name`, and `name`_simulated from the same objects where there is a simulated
 # GPU. CUDA_SOURCES may call the CUDA runtime; NO_CUDA_SOURCES replace them in a CPU-only build.
 function(rankwise_test_program name)
