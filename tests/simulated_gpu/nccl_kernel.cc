@@ -103,22 +103,22 @@ bool NcclKernel::Receive(Task& task, Message& message) const {
   return read_all(message.received, kHeaderBytes);
 }
 
-void NcclKernel::Advance(Task& task, std::set<const Channel*>& busy) const {
+void NcclKernel::Advance(Task& task, std::set<ChannelEnd>& busy) const {
   Communicator& communicator = *communicator_;
   if (task.call.fails) {
     communicator.error = ncclRemoteError;
     return;
   }
   for (Message& message : task.messages) {
-    const Channel* channel = &ChannelOf(task.call, message);
-    if (message.done || busy.contains(channel)) continue;
+    const ChannelEnd end(&ChannelOf(task.call, message), message.outgoing);
+    if (message.done || busy.contains(end)) continue;
     Member& peer = communicator.member(message.peer);
     const bool peer_had_left = peer.left;
     const size_t moved_before = message.moved;
     message.done = message.outgoing ? Send(task.call, message) : Receive(task, message);
     if (message.moved != moved_before) Ring(peer.bell);
     if (message.done) continue;
-    busy.insert(channel);
+    busy.insert(end);
     // Only the network notices a closed connection.
     if (peer_had_left && peer.host != communicator.member(communicator.rank).host) {
       communicator.error = ncclRemoteError;
@@ -165,7 +165,7 @@ void NcclKernel::WriteOutput(const Task& task) const {
 
 bool NcclKernel::Step() {
   const DeviceAccess access;
-  std::set<const Channel*> busy;  // Messages on one channel keep their order.
+  std::set<ChannelEnd> busy;  // Messages on one channel keep their order.
   for (Task& task : tasks_) {
     if (task.done) continue;
     const Call& call = task.call;

@@ -79,7 +79,8 @@ class NcclKernel {
   Channel& ChannelOf(const Call& call, const Message& message) const;
   bool Send(const Call& call, Message& message) const;
   bool Receive(Task& task, Message& message) const;
-  void Advance(Task& task, std::set<const Channel*>& busy) const;
+  using ChannelEnd = std::pair<const Channel*, bool>;  // A rank has both ends of its own channel.
+  void Advance(Task& task, std::set<ChannelEnd>& busy) const;
   void WriteOutput(const Task& task) const;
 
   std::shared_ptr<Communicator> communicator_;

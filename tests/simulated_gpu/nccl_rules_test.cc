@@ -126,6 +126,15 @@ TEST_F(Nccl, HasNcclsNumerics) {
   EXPECT_GT(sums[1], 0x4380);
 }
 
+TEST_F(Nccl, SendsToItselfWithinAGroup) {
+  int* received = Upload<int>({0});
+  OK(ncclGroupStart());
+  OK(ncclSend(one_, 1, ncclInt32, rank, comm_, stream_));
+  OK(ncclRecv(received, 1, ncclInt32, rank, comm_, stream_));
+  OK(ncclGroupEnd());
+  EXPECT_THAT(Download(received, 1), Each(1));
+}
+
 TEST_F(Nccl, OneBadCallDiscardsItsGroup) {
   OK(ncclGroupStart());
   OK(Sum(comm_, stream_));
