@@ -10,8 +10,8 @@ function(rankwise_simulated_kernels target)
     set(prelude ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/kernel_prelude.h)
     file(CONFIGURE OUTPUT ${wrapper} CONTENT "#include \"@prelude@\"\n#include \"@kernel@\"\n")
     set_property(SOURCE ${wrapper} PROPERTY COMPILE_OPTIONS
-                 -O1 -fsanitize=alignment -fsanitize-undefined-trap-on-error -fno-strict-aliasing
-                 -Wno-unknown-pragmas)
+                 ${RANKWISE_QUICK_TO_COMPILE} -fsanitize=alignment
+                 -fsanitize-undefined-trap-on-error -fno-strict-aliasing -Wno-unknown-pragmas)
     target_sources(${target} PRIVATE ${wrapper})
   endforeach()
 endfunction()
@@ -23,7 +23,7 @@ add_library(simulated_gpu OBJECT
 target_include_directories(simulated_gpu PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(simulated_gpu PUBLIC rankwise_cuda_headers fmt::fmt Threads::Threads
                                            ${CMAKE_DL_LIBS})
-target_compile_options(simulated_gpu PRIVATE -O1)
+target_compile_options(simulated_gpu PRIVATE ${RANKWISE_QUICK_TO_COMPILE})
 
 add_library(rankwise_simulated SHARED)
 target_include_directories(rankwise_simulated PUBLIC ${PROJECT_SOURCE_DIR})

@@ -14,8 +14,7 @@ function(rankwise_test_program name)
   target_include_directories(${name}_objects PRIVATE ${PROJECT_SOURCE_DIR})
   target_link_libraries(${name}_objects PUBLIC rankwise_internal GTest::gmock rapidcheck
                                                ${arg_LIBRARIES})
-  # Tests compile faster unoptimised, and time nothing.
-  target_compile_options(${name}_objects PRIVATE -O1)
+  target_compile_options(${name}_objects PRIVATE ${RANKWISE_QUICK_TO_COMPILE})
   # Then builds with and without CUDA compile the rest alike, and can share it through ccache.
   set_property(SOURCE ${arg_CUDA_SOURCES} ${arg_NO_CUDA_SOURCES}
                PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
