@@ -60,7 +60,7 @@ function(rankwise_test name)
     set_tests_properties(${name} PROPERTIES RUN_SERIAL ON)
   endif()
   if(RANKWISE_SANITIZE)
-    set(suppressions ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/open_mpi)
+    set(suppressions ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/suppressions)
     set_property(TEST ${name} PROPERTY ENVIRONMENT_MODIFICATION
                  LSAN_OPTIONS=path_list_append:suppressions=${suppressions}.lsan:print_suppressions=0
                  TSAN_OPTIONS=path_list_append:suppressions=${suppressions}.tsan)
