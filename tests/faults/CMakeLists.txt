@@ -18,4 +18,4 @@ if(TARGET fault_test_simulated)
                 ENVIRONMENT FAULT_SETTING=gpu_hosts)
 endif()
 rankwise_test(soak_short COMMAND ${PROJECT_SOURCE_DIR}/scripts/soak --faults 16 --calls 100000
-                                 --programs $<TARGET_FILE_DIR:soak_rank>)
+                                 --programs $<TARGET_FILE_DIR:soak_rank> --jobs 8 LABELS cpu hosts)

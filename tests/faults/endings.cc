@@ -172,7 +172,7 @@ const bool kEndingsAdded = Register({
          },
      .succeeds = true},
     {.name = "DevShmIsFull",
-     .settings = kCpu,
+     .settings = kHosts,  // For the namespaces that it needs.
      .program = InJob([](const Stage& s) { SumLarge(s.world); }),
      .succeeds = true,
      .variables = {{"OMPI_MCA_btl", "self,tcp"}},

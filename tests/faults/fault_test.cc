@@ -25,13 +25,13 @@ struct Outcome {
 
 Outcome Launch(const Scenario& scenario, Setting setting) {
   // Scenarios mostly wait, so several run at once.
-  static std::counting_semaphore places(4);
+  static std::counting_semaphore places(SANITIZED ? 5 : 9);
   places.acquire();
   const std::shared_ptr<void> place(nullptr, [](void*) { places.release(); });
 
   const int half = scenario.ranks / 2;
   Texts command = {SCRIPTS "/mpirun-local", "-n", std::to_string(scenario.ranks)};
-  if (setting == kHosts || setting == kGpuHosts) {
+  if ((setting == kHosts || setting == kGpuHosts) && scenario.wrapper.empty()) {
     command = {SCRIPTS "/pretend-hosts", fmt::format("{},{}", scenario.ranks - half, half)};
   }
   // mpirun would kill the ranks a second after the first exit, which a busy machine may not meet.

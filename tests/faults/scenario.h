@@ -35,7 +35,7 @@ struct Scenario {
   Texts not_printed = {};
   std::map<std::string, std::string> variables = {};
   int ranks = 4;
-  std::string wrapper = {};  // A shell command that starts mpirun as "$@".
+  std::string wrapper = {};  // A shell command that starts mpirun, on one host, as "$@".
 };
 
 std::vector<Scenario>& Scenarios();

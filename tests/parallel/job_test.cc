@@ -107,6 +107,17 @@ TEST_F(RunningJob, BuildsMeshesOfSeveralShapes) {
   }
 }
 
+TEST_F(RunningJob, ReducesOverThreeAxes) {
+  const int tp = size_ % 2 == 0 ? 2 : 1;
+  const rw::Mesh mesh = job_.NewMesh({{"pp", size_ % 8 == 0 ? 4 : 1}, {"dp", -1}, {"tp", tp}});
+  const rw::Tensor sum = rw::Tensor::From(std::vector(30'000, rank_));
+  const rw::Tensor at_once = rw::Tensor::From(sum);
+  for (const rw::MeshAxis& axis : mesh.plan().axes()) mesh[axis.name].AllReduce(sum);
+  world_.AllReduce(at_once);
+  EXPECT_TRUE(sum.ToVector<int>() == std::vector(30'000, size_ * (size_ - 1) / 2));
+  EXPECT_TRUE(at_once.ToVector<int>() == sum.ToVector<int>());
+}
+
 TEST_F(RunningJob, MakesNcclCommunicatorsOnlyWhereNeeded) {
   const rw::Communicator alone = job_.NewGroup("alone", {rank_});
   const rw::Communicator on_host = job_.NewGroup("on host", everyone_, {.host_only = true});

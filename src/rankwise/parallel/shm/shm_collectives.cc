@@ -1,5 +1,7 @@
 #include "rankwise/parallel/shm/shm_collectives.h"
 
+#include "rankwise/parallel/shm/payload.h"
+
 namespace rankwise::internal {
 
 ShmCollectives::ShmCollectives(const Team& team)
@@ -17,7 +19,7 @@ int64_t ShmCollectives::inline_bytes() const {
   return team_.crowded ? kPayloadBytes : std::max(8192 / team_.size(), 64);
 }
 
-Vote ShmCollectives::Open(Vote vote, std::span<const std::byte> payload, int64_t /*stride*/,
+Vote ShmCollectives::Open(Vote vote, std::span<const std::byte> payload, int64_t stride,
                           Waiter& waiter) {
   ++opened_;
   Control::Ballot& own = BallotOf(team_.rank);
@@ -28,7 +30,10 @@ Vote ShmCollectives::Open(Vote vote, std::span<const std::byte> payload, int64_t
     if (member == team_.rank) continue;
     const Team::Mate& mate = team_.mates[member];
     const Control::Ballot& ballot = BallotOf(member);
-    waiter.Until(mate.group_rank, [&] { return ballot.number.Reached(mate.salt, opened_); });
+    waiter.Until(mate.group_rank, [&] {
+      PrefetchPayload(ballot.payload, stride);
+      return ballot.number.Reached(mate.salt, opened_);
+    });
     vote.Merge(ballot.vote);
   }
   waiter.NoteArrival();

@@ -1,5 +1,7 @@
 #include "rankwise/parallel/shm/shm_pipe.h"
 
+#include "rankwise/parallel/shm/payload.h"
+
 namespace rankwise::internal {
 namespace {
 
@@ -58,6 +60,7 @@ void ShmPipe::Start(const Transfer& transfer) {
 Pipe::Progress ShmPipe::Advance(const Transfer& transfer) {
   if (!matched_) {
     const End::Notice& notice = other_.notices[messages_ % 2];
+    if (!transfer.sending) PrefetchPayload(notice.payload, transfer.bytes);
     if (!notice.number.Reached(peer_.salt, messages_)) return Progress::kNone;
     if (notice.hash != HashOf(transfer)) return Progress::kMismatch;
     if (transfer.bytes <= kInlineBytes) {

@@ -1,13 +1,10 @@
 #pragma once
 
-#include <algorithm>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
-#include <span>
 #include <vector>
 
-#include "rankwise/parallel/host/copy.h"
 #include "rankwise/parallel/shm/neighbour.h"
 
 namespace rankwise::internal {
@@ -29,14 +26,6 @@ class Counter {
 
   std::atomic<uint64_t> value_;
 };
-
-// Fills the payload that follows a Counter and one word. Its first bytes share the line that peers
-// poll, and are written last, or each poll would take that line away again.
-inline void PostPayload(std::byte* to, std::span<const std::byte> payload) {
-  const int64_t head = std::min<int64_t>(std::ssize(payload), 48);
-  CopyBytes(to + head, payload.data() + head, std::ssize(payload) - head);
-  CopyBytes(to, payload.data(), head);
-}
 
 // The members of a group that share memory with this rank, in the group's order.
 struct Team {

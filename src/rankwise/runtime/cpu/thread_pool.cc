@@ -5,12 +5,12 @@
 #include <algorithm>
 #include <atomic>
 #include <condition_variable>
-#include <csignal>
 #include <mutex>
 #include <system_error>
 #include <thread>
 
 #include "rankwise/runtime/cpu/cores.h"
+#include "rankwise/runtime/start_thread.h"
 
 namespace rankwise::internal {
 namespace {
@@ -54,21 +54,14 @@ class Pool {
 
  private:
   void Grow(int helpers) {
-    if (started_ >= helpers) return;
-    // Helpers inherit this mask, which leaves the program's signals to the program's threads.
-    sigset_t all;
-    sigset_t before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
     try {
-      for (; started_ < helpers; ++started_) std::thread(&Pool::Help, this).detach();
+      for (; started_ < helpers; ++started_)
+        StartThread("rankwise-ops", [this] { Help(); }).detach();
     } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): fewer threads will do.
     }
-    pthread_sigmask(SIG_SETMASK, &before, nullptr);
   }
 
   void Help() {
-    pthread_setname_np(pthread_self(), "rankwise-ops");
     std::unique_lock lock(mutex_);
     while (true) {
       posted_.wait(lock, [this] { return wanted_ > 0; });
