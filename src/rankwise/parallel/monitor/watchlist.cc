@@ -185,6 +185,7 @@ std::vector<int> RanksInvolved(const WatchedGroup& group, const Wait& wait) {
   std::set<int> peers = {group.rank()};
   for (const Need& need : wait.needs) peers.insert(need.peer);
   if (wait.needs.empty()) peers.insert(wait.call.record.signature.root);
+  ranks.reserve(peers.size());
   for (const int peer : peers) ranks.push_back(members.ToWorldRank(peer));
   return ranks;
 }

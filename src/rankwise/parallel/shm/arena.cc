@@ -77,7 +77,8 @@ Arena::Block Arena::TakeBelow(int64_t bytes, int64_t limit) {
     block.bytes_ = bytes;
     auto rest = free_.extract(hole);
     rest.key() += bytes;
-    if ((rest.mapped() -= bytes) > 0) free_.insert(std::move(rest));
+    rest.mapped() -= bytes;
+    if (rest.mapped() > 0) free_.insert(std::move(rest));
     break;
   }
   return block;
