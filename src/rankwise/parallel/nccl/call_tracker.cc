@@ -169,7 +169,8 @@ void CallTracker::WatchOldest() {
   const uint64_t oldest = finished_ < verified_ ? finished_ + 1 : 0;
   if (oldest == stalled_) return;
   if (stalled_group_) std::exchange(stalled_group_, nullptr)->watch().SetDeviceWait(std::nullopt);
-  if ((stalled_ = oldest) == 0) return;
+  stalled_ = oldest;
+  if (oldest == 0) return;
   const Entry& entry = At(oldest);
   const CallData& call = entry.calls.back();
   stalled_group_ = entry.group;
