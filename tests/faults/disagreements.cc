@@ -65,6 +65,13 @@ const bool kDisagreementsAdded = Register({
                  },
                  {"rank 3  AllToAll sends 3 elements to rank 0",
                   "rank 0  AllToAll expects 2 elements from rank 3"}),
+    Disagreement("UnevenAgainstEven",
+                 [](const Stage& s) {
+                   const rw::Counts counts = s.guilty ? rw::Counts(4, 2) : rw::Counts();
+                   s.world.AllToAll(s.Floats(8), s.Floats(8),
+                                    {.recv_counts = counts, .send_counts = counts});
+                 },
+                 {"ranks 0-2  AllToAll(float32[2]", "rank 3     AllToAll(float32[uneven]"}),
     Disagreement(
         "SendAgainstReceive",
         [](const Stage& s) {

@@ -167,6 +167,13 @@ class Files(Case):
             r"\[\[4 5 6\]\n.*\[7 8 9\]\] int64\[1\] \[9\] bfloat16\[1\] \[1.5\]",
         )
 
+    def test_a_first_checkpoint_goes_where_its_link_points(self):
+        (self.folder / "store").mkdir()
+        (self.folder / "link").symlink_to("store/state")
+        self.run_scenario("checkpoint", "save", "link")
+        self.assertTrue((self.folder / "link").is_symlink())
+        self.assertEqual((self.folder / "store/state").read_bytes(), checkpoint())
+
     def test_a_bad_checkpoint_is_refused_with_its_cause(self):
         cases = {
             "version 2, which needs a later": checkpoint(PINNED_HEADER.replace('"1"', '"2"')),

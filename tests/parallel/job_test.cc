@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include <bit>
+#include <cmath>
 #include <numeric>
 #include <random>
 #include <thread>
@@ -168,6 +169,22 @@ TEST_F(RunningJob, HandsOutAnMpiCommunicator) {
   MPI_Bcast(&first, 1, MPI_INT, 0, rw::RawMpiComm(reversed));
   EXPECT_EQ(first, size_ - 1);
   job_.DestroyGroup(reversed);
+}
+
+TEST_F(RunningJob, GivesAllRanksTheSameNanOnTheCpu) {
+  const auto check = [&]<class T>(T own) {
+    std::vector<T> memory(300 + rank_, own);
+    const std::span values = std::span(memory).subspan(rank_);  // Aligned differently on each rank.
+    world_.AllReduce(values);
+    using Bytes = std::array<std::byte, sizeof(T)>;
+    const auto expected = std::bit_cast<Bytes>(size_ > 1 ? T(NAN) : own);
+    for (const T& value : values) ASSERT_TRUE(std::bit_cast<Bytes>(value) == expected);
+  };
+  const float own = rank_ % 2 == 0 ? -NAN : NAN;
+  check(own);
+  check(double{own});
+  check(rw::Float16(own));
+  check(rw::BFloat16(own));
 }
 
 // Within a host's shared memory, or where every pair goes through MPI.

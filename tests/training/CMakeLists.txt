@@ -28,4 +28,9 @@ if(TARGET training_test_simulated)
     rankwise_test(training_${ranks}_simulated RANKS ${ranks} COMMAND training_test_simulated
                   ENVIRONMENT ${common} RANKWISE_DEVICE_TARGET=GPU LABELS simulated-gpu)
   endforeach()
+  # The dump's copies must be joined to a capture, asynchronous calls' included.
+  rankwise_test(training_dumped_simulated RANKS 2 LABELS simulated-gpu
+                COMMAND training_test_simulated --gtest_filter=Steps.GiveTheSameBits*
+                ENVIRONMENT ${common} RANKWISE_DEVICE_TARGET=GPU RANKWISE_ENABLE_DUMP=1
+                            RANKWISE_SAVE_DUMP_PATH=${CMAKE_CURRENT_BINARY_DIR}/dump)
 endif()

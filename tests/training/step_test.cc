@@ -136,6 +136,13 @@ TEST_F(Steps, RefuseToCaptureWhatAReplayWouldFreeze) {
          [&](rw::Stream on) { sampler.Next({.stream = on}); });
   expect("Barrier at step_test.cc", [&](rw::Stream) { world_.Barrier(); });
   expect("pass it that stream", [&](rw::Stream) { world_.AllReduce(tensor); });
+  expect("Copy is not on the stream",
+         [&](rw::Stream) { rw::Copy(tensor.Slice(0, 2), tensor.Slice(2, 4)); });
+  expect("Tensor::Zeros is not on the stream",
+         [](rw::Stream) { rw::Tensor::Zeros({1}, rw::DType::kInt8); });
+  const UserStream elsewhere(OnGpu());
+  rw::Step inner("inner", [](rw::Stream) {}, {.stream = elsewhere});
+  expect("step \"inner\" is not on the stream", [&](rw::Stream) { inner(); });
   expect("cannot wait", [&](rw::Stream on) { tensor.ToVector<float>(on); });
   expect("does not wait for all", [&](rw::Stream on) {
     world_.AllReduceAsync(tensor.Slice(0, world_.size() > 1 ? 4 : 2),
@@ -148,6 +155,17 @@ TEST_F(Steps, RefuseToCaptureWhatAReplayWouldFreeze) {
   if (OnGpu()) buckets.MarkReady(0);  // The failed capture has left no mark, and the job goes on.
   buckets.Finish();
   world_.Synchronize();
+}
+
+TEST_F(Steps, DoNotReplayAnAverageWhileAccumulating) {
+  const rw::Tensor gradient = rw::Tensor::Zeros({4}, rw::DType::kFloat32);
+  rw::GradientBuckets buckets(world_, {gradient});
+  rw::Step step("pass", [&](rw::Stream on) { buckets.MarkReady(0, on), buckets.Finish(on); });
+  for (int i = 0; i < 3; ++i) step();
+  buckets.set_accumulating(true);
+  EXPECT_THAT(ErrorOf<rw::RuntimeError>([&] { step(); }),
+              HasSubstr(OnGpu() ? "must hold every pass" : "nothing was thrown"));
+  rw::Synchronize();
 }
 
 TEST_F(Steps, DoNotReplayOnAGroupThatIsGone) {

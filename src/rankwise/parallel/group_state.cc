@@ -103,7 +103,6 @@ void GroupState::Run(std::span<CallData> calls, Stream stream) {
     if (gpu_) gpu_->ThrowIfFailed();
     watch_->watchlist().Deliver(*watch_);
   }
-  if (observation) Observation::ThrowIfFailed();
 }
 
 Ticket GroupState::Start(std::span<CallData> calls, Stream stream) {

@@ -26,7 +26,12 @@ struct ArithmeticReducer {
   RANKWISE_HOST_DEVICE static Value Load(T element) { return static_cast<Value>(element); }
   static Value Combine(Value a, Value b) { return kOp == ReduceOp::kProduct ? a * b : a + b; }
   RANKWISE_HOST_DEVICE static T Store(Value value, int divisor) {
-    return static_cast<T>(kOp == ReduceOp::kAverage ? value / static_cast<Value>(divisor) : value);
+    if (kOp == ReduceOp::kAverage) value /= static_cast<Value>(divisor);
+    // Which of two NaNs survives depends on the instructions, and so could differ between ranks.
+    if constexpr (std::floating_point<Value>) {
+      value = value == value ? value : std::numeric_limits<Value>::quiet_NaN();  // NOLINT
+    }
+    return static_cast<T>(value);
   }
 };
 

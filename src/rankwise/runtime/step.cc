@@ -1,5 +1,7 @@
 #include "rankwise/runtime/step.h"
 
+#include <mutex>
+
 #include "rankwise/context/context_internal.h"
 #include "rankwise/context/log.h"
 #include "rankwise/runtime/observe/recording.h"
@@ -31,12 +33,20 @@ class Step::State {
   void Call() {
     // A step within a step is just a part of it.
     if (stream_of_running_step) {
-      return body_(options_.stream == Stream() ? *stream_of_running_step : options_.stream);
+      const Stream stream = options_.stream == Stream() ? *stream_of_running_step : options_.stream;
+      if (const Recording* outer = Recording::Capturing()) {
+        outer->RequireCaptured(fmt::format("step \"{}\"", name_), Location::kGpu, stream);
+      }
+      return body_(stream);
     }
     ReadOptions();
     const bool captures = in_graph_mode_ && on_gpu_;
     const Stream stream =
         captures && options_.stream == Stream() ? gpu::CapturableStream() : options_.stream;
+    // Steps without a stream share one, so two threads' work would end up in one graph.
+    static std::mutex shared_stream_mutex;
+    std::unique_lock shared_stream(shared_stream_mutex, std::defer_lock);
+    if (stream != options_.stream) shared_stream.lock();
     std::optional<trace::Span> span;
     if (internal::Observed() && trace::IsTaking()) {
       span.emplace(trace::Event{trace::Level::kTraining, "step", name_,

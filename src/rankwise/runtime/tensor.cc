@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "rankwise/runtime/gpu.h"
+#include "rankwise/runtime/observe/recording.h"
 #include "rankwise/runtime/storage.h"
 #include "rankwise/runtime/target.h"
 
@@ -25,8 +26,14 @@ Tensor Tensor::Empty(const Shape& shape, DType dtype, const TensorOptions& optio
 }
 
 Tensor Tensor::Zeros(const Shape& shape, DType dtype, const TensorOptions& options) {
+  internal::Recording* const recording = internal::Recording::Capturing();
+  if (recording != nullptr) {
+    recording->RequireCaptured("Tensor::Zeros", options.location.value_or(Location::kGpu),
+                               options.stream);
+  }
   Tensor tensor = Empty(shape, dtype, options);
   if (tensor.size() == 0) return tensor;
+  if (recording != nullptr) recording->Keep(tensor);
   if (tensor.location() == Location::kCpu) {
     std::memset(tensor.data(), 0, tensor.bytes());
   } else {

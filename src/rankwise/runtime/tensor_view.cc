@@ -4,6 +4,7 @@
 
 #include "rankwise/context/log.h"
 #include "rankwise/runtime/gpu.h"
+#include "rankwise/runtime/observe/recording.h"
 
 namespace rankwise {
 
@@ -69,7 +70,13 @@ void Copy(const ConstTensorView& from, const TensorView& to, Stream stream) {
   }
   if (from.size() == 0 || from.data() == to.data()) return;
   if (Overlap(from, to)) Throw<ValueError>("cannot copy between views that overlap");
-  if (from.location() == Location::kCpu && to.location() == Location::kCpu) {
+  const bool on_host = from.location() == Location::kCpu && to.location() == Location::kCpu;
+  if (internal::Recording* recording = internal::Recording::Capturing()) {
+    recording->RequireCaptured("Copy", on_host ? Location::kCpu : Location::kGpu, stream);
+    recording->Keep(from);
+    recording->Keep(to);
+  }
+  if (on_host) {
     std::memcpy(to.data(), from.data(), from.bytes());
   } else {
     internal::gpu::Copy(from, to, stream);

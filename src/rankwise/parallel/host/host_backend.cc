@@ -106,7 +106,11 @@ void HostBackend::RunCollective(const CallData& call, Waiter& waiter) {
   if (size_ == 1) {
     if (on_cpu) CopyBytes(collective.output, collective.input, collective.InputBytes());
   } else if (!call.recv_counts.empty()) {
-    if (on_cpu && !uses_mpi() && TrySmallSplits(vote, collective, waiter)) return;
+    if (on_cpu && !uses_mpi()) {
+      const Vote result = TrySmallSplits(vote, collective, waiter);
+      if (!result.agreed()) ExplainMismatch(call, waiter);
+      if (result.offer == 1) return;
+    }
     const int64_t longest = CheckSplits(call, waiter);
     if (on_cpu) collectives_->RunLarge(vote, collective, longest, waiter);
   } else if (!(on_cpu ? Run(vote, collective, waiter) : Compare(vote, waiter).agreed())) {
@@ -170,8 +174,8 @@ std::vector<T> HostBackend::AllGather(Vote vote, std::span<const T> own, Waiter&
 }
 
 // An uneven AllToAll in one exchange, if every member's tables and input fit in with its vote and
-// the tables match. Otherwise it moves nothing.
-bool HostBackend::TrySmallSplits(Vote vote, const Collective& call, Waiter& waiter) {
+// the tables match. Otherwise it moves nothing, and the result's offer is 0.
+Vote HostBackend::TrySmallSplits(Vote vote, const Collective& call, Waiter& waiter) {
   using Offset = uint16_t;
   const int64_t tables = 2 * (size_ + 1) * sizeof(Offset);
   const bool fits =
@@ -201,7 +205,8 @@ bool HostBackend::TrySmallSplits(Vote vote, const Collective& call, Waiter& wait
               piece.bytes);
   }
   collectives_->Finish();
-  return done;
+  vote.offer = done ? 1 : 0;
+  return vote;
 }
 
 // In an uneven AllToAll no rank knows another's tables. Each adds up a hash of what it sends and

@@ -53,7 +53,7 @@ class HostBackend {
   Vote Compare(Vote vote, Waiter& waiter);
   template <class T>
   std::vector<T> AllGather(Vote vote, std::span<const T> own, Waiter& waiter);
-  bool TrySmallSplits(Vote vote, const Collective& call, Waiter& waiter);
+  Vote TrySmallSplits(Vote vote, const Collective& call, Waiter& waiter);
   int64_t CheckSplits(const CallData& call, Waiter& waiter);
   [[noreturn]] void ExplainMismatch(const CallData& call, Waiter& waiter);
 

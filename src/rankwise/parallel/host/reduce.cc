@@ -46,6 +46,8 @@ int64_t ReduceFloat16Vectors([[maybe_unused]] std::span<const std::byte* const> 
     if (Reducer::kOperator == ReduceOp::kAverage) {
       value = hn::Div(value, hn::Set(floats, static_cast<float>(divisor)));
     }
+    value = hn::IfThenElse(hn::Eq(value, value), value,
+                           hn::Set(floats, std::numeric_limits<float>::quiet_NaN()));
     hn::StoreU(hn::DemoteTo(halves, value), halves, reinterpret_cast<hwy::float16_t*>(out) + done);
   }
 #endif

@@ -118,12 +118,13 @@ class NcclBackend : public GpuBackend,
     for (const CallData& call : calls) {
       ForEachView(call, [&](const ConstTensorView& view) { gpu::BeginUse(view, stream); });
     }
-    const Observation::Scope observed(observation, stream);
+    std::optional<Observation::Scope> observed(std::in_place, observation, stream);
     const NcclCalls launch(calls, group.comm.get(), state.rank(), state.members().size(), stream);
     const std::optional<uint64_t> number = tracker_.Begin(state, calls, capture != 0);
     if (number && (!group.MayConnect(calls) || tracker_.AwaitCheck(*number))) {
       try {
         launch.Launch();
+        observed.reset();  // What it enqueues is part of the call, so it comes before the events.
         for (const CallData& call : calls) {
           ForEachView(call, [&](const ConstTensorView& view) { gpu::EndUse(view, stream); });
         }

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "rankwise/parallel/group_state.h"
+#include "rankwise/parallel/outputs/summary.h"
 #include "rankwise/runtime/observe/recording.h"
 #include "rankwise/runtime/observe/tracer.h"
 
@@ -29,7 +30,8 @@ class CollectiveLauncher : public Recording::Launcher {
     if (const CapturedCalls& first = captured_.front(); Observed() && trace::IsTaking()) {
       span.emplace(trace::Event{trace::Level::kTask, "collective", "Replay",
                                 fmt::format(R"("calls":{})", captured_.size()),
-                                trace::kGpuTally + KeyOf(*first.group), MeetAll(first.calls)},
+                                trace::kGpuTally + std::string(kReplayTally) + KeyOf(*first.group),
+                                MeetAll(first.calls)},
                    stream);
     }
     GroupState::Replay(captured_, stream, launch);

@@ -102,6 +102,13 @@ std::string Summarize(const DeviceManager& devices, const std::map<int, RankProf
                       "({:.0f}% of the time)",
                       slowest, devices.placement(slowest).host_name, cost, 100 * cost / elapsed);
   }
+  const std::string replays = trace::kGpuTally + std::string(kReplayTally);
+  if (std::ranges::any_of(groups,
+                          [&](const auto& group) { return group.first.starts_with(replays); })) {
+    text +=
+        "\n  replayed graphs count whole, which hides slow kernels; profile in PyNative mode to "
+        "see those";
+  }
   if (dropped > 0) text += fmt::format("\n  {} events did not fit in the timeline", dropped);
   return text;
 }

@@ -6,6 +6,7 @@
 #include "rankwise/context/log.h"
 #include "rankwise/parallel/training/agreement.h"
 #include "rankwise/parallel/training/bucket.h"
+#include "rankwise/runtime/gpu_tools.h"
 #include "rankwise/runtime/observe/recording.h"
 #include "rankwise/runtime/storage.h"
 
@@ -123,7 +124,12 @@ class GradientBuckets::State : public std::enable_shared_from_this<State> {
     for (Entry& entry : entries_) {
       if (!entry.marked) Take(entry, /*has_value=*/false, stream);
     }
-    if (!accumulating_) {
+    if (accumulating_) {
+      // The pass that averages need not mark these gradients, and so may not know their streams.
+      for (const Stream other : accumulating_streams_) {
+        if (other != stream) internal::gpu::Order(other, stream);
+      }
+    } else {
       while (started_ < bucket_count()) StartNext(/*overlaps=*/false);
       for (Bucket& bucket : buckets_) bucket.Finish(stream);
     }
@@ -153,6 +159,7 @@ class GradientBuckets::State : public std::enable_shared_from_this<State> {
       entry.marked = false;
       entry.has_value &= round_goes_on;
     }
+    accumulating_streams_.clear();
     started_ = 0;
     in_pass_ = false;
     in_round_ = round_goes_on;
@@ -174,8 +181,11 @@ class GradientBuckets::State : public std::enable_shared_from_this<State> {
       EndPass(/*round_goes_on=*/false);
     }
     if (!in_round_ && recording != nullptr) {
-      recording->AtEndOfCapture([refuse, self = shared_from_this()] {
+      recording->AtEndOfCapture([refuse, recording, self = shared_from_this()] {
         if (self->in_round_) refuse();
+        recording->BeforeEachReplay([refuse, self, accumulating = self->accumulating_] {
+          if (self->in_round_ || self->accumulating_ != accumulating) refuse();
+        });
       });
     }
     capture_ = capture;
@@ -186,6 +196,10 @@ class GradientBuckets::State : public std::enable_shared_from_this<State> {
     has_value |= entry.has_value;
     if (!accumulating_ && entry.bucket >= 0)
       buckets_[entry.bucket].Fill(entry.member, !has_value, stream);
+    if (accumulating_ && entry.bucket >= 0 && buckets_[entry.bucket].on_gpu() &&
+        std::ranges::count(accumulating_streams_, stream) == 0) {
+      accumulating_streams_.push_back(stream);
+    }
     entry.has_value = has_value;
     entry.marked = true;
   }
@@ -202,6 +216,7 @@ class GradientBuckets::State : public std::enable_shared_from_this<State> {
   std::vector<Entry> entries_;
   std::vector<Bucket> buckets_;
 
+  std::vector<Stream> accumulating_streams_;  // Of this pass.
   int started_ = 0;
   bool accumulating_ = false;
   bool in_pass_ = false;

@@ -91,7 +91,12 @@ File::Lock::~Lock() {
 void WriteAtomically(const fs::path& path, Durability durability,
                      const std::function<void(const File&)>& write) {
   std::error_code error;
-  const fs::path target = fs::weakly_canonical(fs::absolute(path, error), error);  // Past links.
+  // Past links, even one whose target does not exist yet. A loop fails in weakly_canonical.
+  fs::path target = fs::absolute(path, error);
+  for (int hops = 0; hops < 40 && fs::is_symlink(target, error); ++hops) {
+    target = target.parent_path() / fs::read_symlink(target, error);
+  }
+  target = fs::weakly_canonical(target, error);
   if (error) Throw<IOError>("cannot write \"{}\": {}", path.string(), error.message());
   const fs::file_status earlier = fs::status(target, error);
   if (fs::exists(earlier) && !fs::is_regular_file(earlier)) {

@@ -105,6 +105,7 @@ void Recording::Keep(const ConstTensorView& view) {
 void Recording::Replay(const std::function<void()>& launch) {
   dump::Flush();
   dump::ThrowIfFailed();
+  for (const std::function<void()>& check : replay_checks_) check();
   if (!std::exchange(replayed_, true)) {
     for (const Stream home : homes_) gpu::Order(home, *stream_);
   }

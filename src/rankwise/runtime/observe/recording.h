@@ -45,6 +45,7 @@ class Recording {
   void AfterEachReplay(std::function<void(Stream)> action) {
     actions_.push_back(std::move(action));
   }
+  void BeforeEachReplay(std::function<void()> check) { replay_checks_.push_back(std::move(check)); }
   // For a check that throws if the step cannot be replayed as it has ended.
   void AtEndOfCapture(std::function<void()> check) { checks_.push_back(std::move(check)); }
   std::unique_ptr<Launcher>& launcher() { return launcher_; }
@@ -71,6 +72,7 @@ class Recording {
   bool replayed_ = false;
   std::vector<std::function<void(Stream)>> actions_;
   std::vector<std::function<void()>> checks_;
+  std::vector<std::function<void()>> replay_checks_;
   std::unique_ptr<Launcher> launcher_;
 
   int calls_ = 0;
