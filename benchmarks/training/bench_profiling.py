@@ -20,7 +20,7 @@ def train(arguments: argparse.Namespace, profiling: bool) -> float:
             "RANKWISE_ENABLE_PROFILING": str(profiling),
             "RANKWISE_PROFILING_OPTIONS": json.dumps({"result_path": folder}),
         }
-        launcher = [ROOT / "scripts/mpirun-local", "-n", str(arguments.ranks)]
+        launcher = [f"{ROOT}/scripts/mpirun-local", "-n", str(arguments.ranks)]
         command = [*launcher, arguments.example, "--steps", str(arguments.steps), "--time"]
         output = subprocess.check_output(
             command, env=os.environ | options, stderr=subprocess.STDOUT, text=True

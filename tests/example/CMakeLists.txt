@@ -4,6 +4,13 @@ target_compile_options(example_test PRIVATE -O0)
 target_link_libraries(example_test PRIVATE fmt::fmt GTest::gmock_main)
 add_dependencies(example_test fashion_mnist mesh_example rankwise_command)
 
+if(RANKWISE_SANITIZE) # As for the test programs.
+  foreach(example fashion_mnist mesh_example)
+    target_sources(${example} PRIVATE $<TARGET_OBJECTS:keep_libraries>)
+    target_link_options(${example} PRIVATE LINKER:--export-dynamic-symbol=dlclose)
+  endforeach()
+endif()
+
 set(RANKWISE_FASHION_MNIST /usr/share/datasets/fashion-mnist
     CACHE PATH "The data for the example's tests")
 set(programs DATA=${RANKWISE_FASHION_MNIST} MPIRUN=${PROJECT_SOURCE_DIR}/scripts/mpirun-local

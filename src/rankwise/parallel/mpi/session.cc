@@ -1,6 +1,5 @@
 #include "rankwise/parallel/mpi/session.h"
 
-#include <memory>
 #include <numeric>
 
 #include "rankwise/context/log.h"
@@ -123,16 +122,16 @@ std::vector<std::string> Session::AllGather(const std::string& text) const {
 }
 
 std::function<std::optional<int>()> Session::EnterBarrier(int value) const {
-  // A barrier that is given up stays with MPI, and so does its buffer.
-  int* const least = new int(value);
+  static int least = 0;  // A barrier that is given up stays with MPI, and so must its buffer.
+  least = value;
   MPI_Request request = MPI_REQUEST_NULL;
-  Check(MPI_Iallreduce(MPI_IN_PLACE, least, 1, MPI_INT, MPI_MIN, data_, &request),
+  Check(MPI_Iallreduce(MPI_IN_PLACE, &least, 1, MPI_INT, MPI_MIN, data_, &request),
         "MPI_Iallreduce");
-  return [request, least]() mutable -> std::optional<int> {
+  return [request]() mutable -> std::optional<int> {
     int done = 0;
     if (MPI_Test(&request, &done, MPI_STATUS_IGNORE) != MPI_SUCCESS || done == 0)
       return std::nullopt;
-    return *std::unique_ptr<int>(least);
+    return least;
   };
 }
 
