@@ -121,6 +121,7 @@ def draw(results: dict[str, dict[str, Curve]], path: Path) -> None:
                 panel.loglog(sizes, ratios, ".-", label=collective, color=colours[collective])
         panel.axhline(1, color="black", linewidth=0.8)
         panel.set_xscale("log", base=2)
+        panel.locator_params(axis="x", numticks=6)
         panel.xaxis.set_major_formatter(lambda size, _: size_text(size))
         panel.set_yticks([0.5, 1, 2, 4, 8, 16], ["0.5", "1", "2", "4", "8", "16"])
         panel.minorticks_off()
