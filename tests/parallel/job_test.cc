@@ -148,6 +148,7 @@ TEST_F(RunningJob, DestroysManyBusyGroupsInAnyOrder) {
 
 TEST_F(RunningJob, LetsThreadsUseDifferentGroupsAtOnce) {
   std::vector<std::jthread> threads;
+  threads.reserve(3);
   for (int i = 0; i < 3; ++i) {
     threads.emplace_back(
         [&, i,

@@ -58,7 +58,7 @@ rw::TensorView Trial::Allocate(Buffer& buffer, int64_t bytes, int salt) {
   buffer.memory =
       shared ? group_.NewTensor(shape, call_.dtype) : rw::Tensor::Empty(shape, call_.dtype);
   buffer.expected.assign(buffer.memory.bytes(), kGuard);
-  const rw::Tensor inner = buffer.memory.Slice(lead, lead + bytes / width);
+  rw::TensorView inner = buffer.memory.Slice(lead, lead + bytes / width);
   if (manner_.memory != Manner::Memory::kCallers) return inner;
   return {inner.data(), inner.dtype(), inner.shape(), inner.location()};
 }

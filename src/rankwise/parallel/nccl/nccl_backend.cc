@@ -118,25 +118,23 @@ class NcclBackend : public GpuBackend,
     for (const CallData& call : calls) {
       ForEachView(call, [&](const ConstTensorView& view) { gpu::BeginUse(view, stream); });
     }
-    std::optional<Observation::Scope> observed(std::in_place, observation, stream);
-    const NcclCalls launch(calls, group.comm.get(), state.rank(), state.members().size(), stream);
-    const std::optional<uint64_t> number = tracker_.Begin(state, calls, capture != 0);
-    if (number && (!group.MayConnect(calls) || tracker_.AwaitCheck(*number))) {
-      try {
-        launch.Launch();
-        observed.reset();  // What it enqueues is part of the call, so it comes before the events.
-        for (const CallData& call : calls) {
-          ForEachView(call, [&](const ConstTensorView& view) { gpu::EndUse(view, stream); });
-        }
-        if (capture != 0) NoteCapturedCall(group, *number, stream, capture);
-        tracker_.End(stream);
-        last_stream_ = stream_id;
-        return {.number = *number, .location = Location::kGpu, .captured = capture != 0};
-      } catch (const Error& error) {
-        FailLaunch(state, error);
-      }
+    uint64_t number = 0;
+    {  // What these two enqueue as they end is part of the call, so it comes before the events.
+      const Observation::Scope observed(observation, stream);
+      const NcclCalls launch(calls, group.comm.get(), state.rank(), state.members().size(), stream);
+      number = Begin(state, calls, capture != 0);
+      if (group.MayConnect(calls) && !tracker_.AwaitCheck(number)) ThrowFailure();
+      LaunchOrFail(state, [&] { launch.Launch(); });
     }
-    ThrowFailure();
+    LaunchOrFail(state, [&] {
+      for (const CallData& call : calls) {
+        ForEachView(call, [&](const ConstTensorView& view) { gpu::EndUse(view, stream); });
+      }
+      if (capture != 0) NoteCapturedCall(group, number, stream, capture);
+      tracker_.End(stream);
+    });
+    last_stream_ = stream_id;
+    return {.number = number, .location = Location::kGpu, .captured = capture != 0};
   }
 
   Ticket Replay(std::span<const CapturedCalls> captured, Stream stream,
@@ -147,21 +145,17 @@ class NcclBackend : public GpuBackend,
     const uint64_t stream_id = OrderAfterLastCall(stream, /*capture=*/0);
     // Only the last call has an event, which marks the end of the whole graph.
     for (const auto& [group, calls] : captured.first(captured.size() - 1)) {
-      if (!tracker_.Begin(*group, calls, /*captured=*/true)) ThrowFailure();
+      Begin(*group, calls, /*captured=*/true);
       tracker_.End(stream);
     }
     const auto& [group, calls] = captured.back();
-    if (const std::optional<uint64_t> number = tracker_.Begin(*group, calls, /*captured=*/false)) {
-      try {
-        launch();
-        tracker_.End(stream);
-        last_stream_ = stream_id;
-        return {.number = *number, .location = Location::kGpu};
-      } catch (const Error& error) {
-        FailLaunch(*group, error);
-      }
-    }
-    ThrowFailure();
+    const uint64_t number = Begin(*group, calls, /*captured=*/false);
+    LaunchOrFail(*group, [&] {
+      launch();
+      tracker_.End(stream);
+    });
+    last_stream_ = stream_id;
+    return {.number = number, .location = Location::kGpu};
   }
 
   void Order(GroupState& state, Ticket ticket, Stream stream) override {
@@ -260,6 +254,23 @@ class NcclBackend : public GpuBackend,
     last_captured_call_.Record(stream);
     last_capture_ = capture;
     last_captured_ = number;
+  }
+
+  uint64_t Begin(GroupState& state, std::span<const CallData> calls, bool captured) {
+    const std::optional<uint64_t> number = tracker_.Begin(state, calls, captured);
+    if (!number) ThrowFailure();
+    return *number;
+  }
+
+  // Once a call has begun, the peers count on it, so any error fails it for them too.
+  template <class Step>
+  void LaunchOrFail(GroupState& state, const Step& step) {
+    try {
+      step();
+    } catch (const Error& error) {
+      FailLaunch(state, error);
+      ThrowFailure();
+    }
   }
 
   // NCCL may have tripped over a mismatch or a lost peer, which explain more than its own error.
