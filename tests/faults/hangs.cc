@@ -145,6 +145,16 @@ const bool kHangsAdded = Register({
      .program = Rank3([](const Stage&) { throw std::logic_error("bad batch"); }),
      .caught = AllButRank3("PeerError"),
      .printed = {"has an uncaught exception: bad batch", "has an uncaught exception (bad batch)"}},
+    {.name = "UncaughtErrorOfNewGroup",
+     .settings = kCpu,
+     .program =
+         [] {
+           rw::Job job;
+           job.rank() == 3 ? void(job.NewGroup("world", {3}))
+                           : Catching([&] { job.world().Barrier(); });
+         },
+     .caught = AllButRank3("PeerError"),
+     .printed = {"has an uncaught exception (NewGroup"}},
     {.name = "RankThatCallsExit",
      .program = Rank3([](const Stage&) { std::exit(7); }),
      .caught = AllButRank3("PeerError"),

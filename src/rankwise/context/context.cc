@@ -233,12 +233,14 @@ void SetContext(std::string_view name, const OptionValue& value) {
   SetContextByName({{std::string(name), value}});
 }
 
-void SetContextByName(const NamedOptions& options) {
+void SetContextByName(const NamedOptions& options) try {
   Store& store = TheStore();
   const std::lock_guard lock(store.mutex);
   internal::Draft draft{store.Current()};
   for (const auto& [name, value] : options) draft.Set(internal::FindOption(name), name, value);
   store.Commit(std::move(draft));
+} catch (...) {
+  throw;  // With the locks released: see OnTerminate().
 }
 
 Context GetContext() {
@@ -251,7 +253,7 @@ OptionValue GetContext(std::string_view name) {
   return internal::FindOption(name).get(GetContext());
 }
 
-void ResetContext() {
+void ResetContext() try {
   Store& store = TheStore();
   const std::lock_guard lock(store.mutex);
   internal::Draft draft = internal::ReadEnvironment();
@@ -263,6 +265,8 @@ void ResetContext() {
   store.Commit(draft);
   store.device_id_chosen = draft.Changes("device_id");
   store.generator.reset();
+} catch (...) {
+  throw;  // With the locks released: see OnTerminate().
 }
 
 std::vector<OptionInfo> DescribeOptions() {

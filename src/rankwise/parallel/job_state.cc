@@ -88,7 +88,7 @@ JobState::~JobState() {
 }
 
 Communicator JobState::NewGroup(const std::string& name, const std::vector<int>& ranks,
-                                const GroupOptions& options, CallSite site) {
+                                const GroupOptions& options, CallSite site) try {
   RefuseForkedChild();
   const Group members = CheckedMembers(name, ranks, devices());
   Seconds timeout = options.timeout ? *options.timeout : GetContext().timeout;
@@ -116,9 +116,11 @@ Communicator JobState::NewGroup(const std::string& name, const std::vector<int>&
   entry->state_ = std::move(state);
   outputs_.NoteGroup(members);
   return entry->communicator();
+} catch (...) {
+  throw;  // With the locks released: see OnTerminate().
 }
 
-void JobState::DestroyGroup(const Communicator& group, CallSite site) {
+void JobState::DestroyGroup(const Communicator& group, CallSite site) try {
   GroupState& state = group.state();
   state.RequireOpen();
   std::unique_lock lock(groups_mutex_);
@@ -135,6 +137,8 @@ void JobState::DestroyGroup(const Communicator& group, CallSite site) {
   const WatchedGroup& watch = state.watch();
   if (watch.interrupted() && watchlist_.last_delivery() < watch.failed_at())
     watchlist_.Deliver(watch);
+} catch (...) {
+  throw;  // With the locks released: see OnTerminate().
 }
 
 std::vector<std::shared_ptr<GroupState>> JobState::OpenGroups() {

@@ -42,6 +42,13 @@ void FlushOutput() {
   if (ftrylockfile(stdout) == 0) std::fflush(stdout);  // A stuck thread may hold the lock.
 }
 
+void LimitExit(int status) {
+  StartThread("rankwise-exit", [=] {
+    std::this_thread::sleep_for(kFailedExitLimit);
+    _exit(status);
+  }).detach();
+}
+
 void OnExit(int status, void* /*unused*/) {
   if (in_forked_child) return;
   const bool clean = status % 256 == 0;
@@ -54,10 +61,7 @@ void OnExit(int status, void* /*unused*/) {
   const std::optional<std::string> cause = Read(&State::cause);
   if (!cause) return;
   // CUDA's teardown may wait for a kernel that will never end.
-  StartThread("rankwise-exit", [=] {
-    std::this_thread::sleep_for(kFailedExitLimit);
-    _exit(clean ? EXIT_FAILURE : status);
-  }).detach();
+  LimitExit(clean ? EXIT_FAILURE : status);
   if (!clean) return;
   Log(Message("{} exits with status 1, because the job has failed: {}", Read(&State::who),
               cause->substr(kMessagePrefix.size(), cause->find('\n') - kMessagePrefix.size())));
@@ -65,6 +69,8 @@ void OnExit(int status, void* /*unused*/) {
   std::exit(EXIT_FAILURE);
 }
 
+// An uncaught exception unwinds nothing, so this runs with its thrower's locks held. Functions that
+// throw under a lock which leaving the job needs therefore catch and rethrow.
 [[noreturn]] void OnTerminate() {
   const ExitHooks::Leave leave = in_forked_child ? nullptr : Read(&State::leave);
   if (leave && std::current_exception()) {
@@ -80,6 +86,7 @@ void OnExit(int status, void* /*unused*/) {
     if (is_ours && what.starts_with(kMessagePrefix)) what.erase(0, kMessagePrefix.size());
     Log(Message("{} has an uncaught exception: {}", Read(&State::who), what));
     FlushOutput();
+    LimitExit(EXIT_FAILURE);
     leave(fmt::format("has an uncaught exception ({})", what.substr(0, what.find('\n'))));
     if (is_ours) _exit(EXIT_FAILURE);  // A stack trace would only bury the report.
   }

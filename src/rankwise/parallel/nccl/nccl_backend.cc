@@ -100,7 +100,7 @@ class NcclBackend : public GpuBackend,
   }
 
   Ticket Enqueue(GroupState& state, std::span<CallData> calls, Stream stream, bool detached,
-                 Observation* observation) override {
+                 Observation* observation) override try {
     auto& group = static_cast<NcclGroup&>(*state.gpu_group());
     gpu::Bind();
     for (const CallData& call : calls) ForEachView(call, gpu::RequireOnDevice);
@@ -135,10 +135,12 @@ class NcclBackend : public GpuBackend,
     });
     last_stream_ = stream_id;
     return {.number = number, .location = Location::kGpu, .captured = capture != 0};
+  } catch (...) {
+    throw;  // With the locks released: see OnTerminate().
   }
 
   Ticket Replay(std::span<const CapturedCalls> captured, Stream stream,
-                const std::function<void()>& launch) override {
+                const std::function<void()>& launch) override try {
     gpu::Bind();
     const std::lock_guard lock(issue_mutex_);
     ThrowIfFailed();
@@ -156,6 +158,8 @@ class NcclBackend : public GpuBackend,
     });
     last_stream_ = stream_id;
     return {.number = number, .location = Location::kGpu};
+  } catch (...) {
+    throw;  // With the locks released: see OnTerminate().
   }
 
   void Order(GroupState& state, Ticket ticket, Stream stream) override {

@@ -178,11 +178,13 @@ void Flush(Seconds patience) {
   }
 }
 
-void ThrowIfFailed() {
+void ThrowIfFailed() try {
   if (!IsActive()) return;
   Dumper& dumper = TheDumper();
   const std::lock_guard lock(dumper.mutex);
   if (dumper.error) std::rethrow_exception(std::exchange(dumper.error, nullptr));
+} catch (...) {
+  throw;  // With the locks released: see OnTerminate().
 }
 
 void FlushAndReport(Seconds patience) {
