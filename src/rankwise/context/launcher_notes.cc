@@ -36,7 +36,7 @@ void TellLauncher(Note note, std::string_view text) {
   // Open for reading too, so that the write cannot raise SIGPIPE.
   const int pipe = open(path.c_str(), O_RDWR | O_NONBLOCK | O_CLOEXEC);
   if (pipe < 0) return;
-  if (text.starts_with(kMessagePrefix)) text.remove_prefix(kMessagePrefix.size());
+  text = WithoutPrefix(text);
   const std::string line = fmt::format("{}{}\n", static_cast<char>(note),
                                        text.substr(0, std::min(text.find('\n'), kMaxTextBytes)));
   std::ignore = write(pipe, line.data(), line.size());

@@ -18,6 +18,11 @@ std::string Message(fmt::format_string<Args...> format, Args&&... args) {
   return std::string(kMessagePrefix) + fmt::format(format, std::forward<Args>(args)...);
 }
 
+// For quoting one message within another.
+constexpr std::string_view WithoutPrefix(std::string_view message) {
+  return message.substr(message.starts_with(kMessagePrefix) ? kMessagePrefix.size() : 0);
+}
+
 template <class ErrorType, class... Args>
 [[noreturn, gnu::cold]] void Throw(fmt::format_string<Args...> format, Args&&... args) {
   throw ErrorType(Message(format, std::forward<Args>(args)...));

@@ -140,7 +140,7 @@ bool CheckPlaces(Findings& findings, int count, bool single_card) {
     }
     internal::CheckPlacements(ranks);
   } catch (const Error& error) {
-    findings.problems.emplace_back(error.what() + internal::kMessagePrefix.size());
+    findings.problems.emplace_back(internal::WithoutPrefix(error.what()));
   }
   if (ranks.empty()) return false;
   findings.facts.push_back(

@@ -1,6 +1,5 @@
 #include "rankwise/launch/keeper.h"
 
-#include <sched.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -18,6 +17,7 @@
 #include "rankwise/launch/protocol.h"
 #include "rankwise/launch/rank_state.h"
 #include "rankwise/runtime/backoff.h"
+#include "rankwise/runtime/cpu/cores.h"
 
 namespace rankwise::launch {
 namespace {
@@ -53,8 +53,7 @@ void SetVariables(const Plan& plan, const Launcher& launcher) {
     setenv(name, std::to_string(value).c_str(), 1);
   }
   // mpirun takes a host's slots for its cores, and would let crowded ranks spin.
-  cpu_set_t cores;
-  if (sched_getaffinity(0, sizeof(cores), &cores) == 0 && local_size > CPU_COUNT(&cores)) {
+  if (local_size > std::ssize(internal::OwnCores())) {
     setenv("OMPI_MCA_mpi_yield_when_idle", "1", /*replace=*/0);
   }
 }

@@ -1,7 +1,5 @@
 #include "rankwise/parallel/placement.h"
 
-#include <sched.h>
-
 #include <algorithm>
 #include <fstream>
 #include <map>
@@ -12,6 +10,7 @@
 #include "rankwise/context/log.h"
 #include "rankwise/context/visible_gpus.h"
 #include "rankwise/parallel/signature.h"
+#include "rankwise/runtime/cpu/cores.h"
 #include "rankwise/runtime/target.h"
 
 namespace rankwise::internal {
@@ -107,12 +106,7 @@ RankInfo DescribeThisRank(int local_rank) {
   info.version = RANKWISE_VERSION;
   info.host_name = HostName();
   std::ifstream("/proc/sys/kernel/random/boot_id") >> info.machine;
-  cpu_set_t cores;
-  if (sched_getaffinity(0, sizeof(cores), &cores) == 0) {
-    for (int core = 0; core < CPU_SETSIZE; ++core) {
-      if (CPU_ISSET(core, &cores)) info.cores.push_back(core);
-    }
-  }
+  info.cores = OwnCores();
   info.single_card = GetContext().single_card;
   info.nccl_host_id = Variable("NCCL_HOSTID");
   info.device_id_chosen = ChosenDeviceId().has_value();
@@ -129,7 +123,7 @@ RankInfo DescribeThisRank(int local_rank) {
       Throw<RuntimeError>("NCCL_COMM_ID would give every group the same address. Unset it");
     }
   } catch (const Error& error) {
-    info.error = std::string_view(error.what()).substr(kMessagePrefix.size());
+    info.error = WithoutPrefix(error.what());
   }
   return info;
 }

@@ -91,7 +91,7 @@ std::string BindDevice(const RankInfo& own) {
     if (own.on_gpu) gpu::Bind();
     return "";
   } catch (const Error& error) {
-    return std::string(std::string_view(error.what()).substr(kMessagePrefix.size()));
+    return std::string(WithoutPrefix(error.what()));
   }
 }
 

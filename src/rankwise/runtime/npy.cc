@@ -98,7 +98,7 @@ class Header {
     try {
       shape = dims;
     } catch (const ValueError& error) {
-      Refuse(std::string_view(error.what()).substr(kMessagePrefix.size()));
+      Refuse(WithoutPrefix(error.what()));
     }
   }
 

@@ -64,7 +64,7 @@ void OnExit(int status, void* /*unused*/) {
   LimitExit(clean ? EXIT_FAILURE : status);
   if (!clean) return;
   Log(Message("{} exits with status 1, because the job has failed: {}", Read(&State::who),
-              cause->substr(kMessagePrefix.size(), cause->find('\n') - kMessagePrefix.size())));
+              WithoutPrefix(cause->substr(0, cause->find('\n')))));
   // glibc goes on with the remaining handlers, so the program's files are still flushed.
   std::exit(EXIT_FAILURE);
 }
@@ -79,11 +79,10 @@ void OnExit(int status, void* /*unused*/) {
     try {
       throw;
     } catch (const std::exception& error) {
-      what = error.what();
+      what = WithoutPrefix(error.what());
       is_ours = dynamic_cast<const Error*>(&error) != nullptr;
     } catch (...) {  // NOLINT(bugprone-empty-catch)
     }
-    if (is_ours && what.starts_with(kMessagePrefix)) what.erase(0, kMessagePrefix.size());
     Log(Message("{} has an uncaught exception: {}", Read(&State::who), what));
     FlushOutput();
     LimitExit(EXIT_FAILURE);

@@ -171,10 +171,9 @@ void Watchlist::LongWait::Tick() const {
 
 Failure LocalFailure(const Watchlist& watchlist, std::string_view group,
                      const std::exception& error) {
-  std::string_view what = error.what();
-  if (what.starts_with(kMessagePrefix)) what.remove_prefix(kMessagePrefix.size());
-  return {Failure::Type::kOther, Message("{} failed in group \"{}\": {}",
-                                         watchlist.Locate(watchlist.rank()), group, what)};
+  return {Failure::Type::kOther,
+          Message("{} failed in group \"{}\": {}", watchlist.Locate(watchlist.rank()), group,
+                  WithoutPrefix(error.what()))};
 }
 
 std::vector<int> RanksInvolved(const WatchedGroup& group, const Wait& wait) {

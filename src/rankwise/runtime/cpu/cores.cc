@@ -15,10 +15,18 @@
 namespace rankwise::internal {
 namespace {
 
-int CoresInMask(pid_t process) {
-  cpu_set_t mask[8];  // The kernel refuses a mask with fewer bits than it has processors.
-  return sched_getaffinity(process, sizeof(mask), mask) == 0 ? CPU_COUNT_S(sizeof(mask), mask) : 1;
-}
+class AffinityMask {
+ public:
+  explicit AffinityMask(pid_t process) {
+    if (sched_getaffinity(process, sizeof(bits_), bits_) != 0) CPU_ZERO_S(sizeof(bits_), bits_);
+  }
+  static constexpr int size() { return 8 * sizeof(bits_); }
+  int count() const { return std::max(1, CPU_COUNT_S(sizeof(bits_), bits_)); }
+  bool Has(int core) const { return CPU_ISSET_S(core, sizeof(bits_), bits_); }
+
+ private:
+  cpu_set_t bits_[8];  // The kernel refuses a mask with fewer bits than it has processors.
+};
 
 std::optional<int> Positive(std::string_view text) {
   const std::optional<int64_t> value = ParseInteger(text);
@@ -31,7 +39,7 @@ CoreLimits ReadProcessLimits() {
   if (const std::optional<Launcher> launcher = FindLauncher()) {
     // A launcher that does not say how many ranks are here may have put them all here.
     limits.local_ranks = std::max(1, launcher->local_size.value_or(launcher->size.value_or(1)));
-    limits.launcher_cores = CoresInMask(getppid());
+    limits.launcher_cores = AffinityMask(getppid()).count();
   }
   std::string quota;
   std::getline(std::ifstream("/sys/fs/cgroup/cpu.max"), quota);
@@ -44,6 +52,15 @@ CoreLimits ReadProcessLimits() {
 }
 
 }  // namespace
+
+std::vector<int> OwnCores() {
+  const AffinityMask mask(0);
+  std::vector<int> cores;
+  for (int core = 0; core < AffinityMask::size(); ++core) {
+    if (mask.Has(core)) cores.push_back(core);
+  }
+  return cores;
+}
 
 int FairShare(const CoreLimits& limits) {
   const int shared =
@@ -63,7 +80,7 @@ std::optional<int> ParseCpuQuota(std::string_view text) {
 
 int UsableCores() {
   thread_local CoreLimits limits = ReadProcessLimits();
-  limits.own_cores = CoresInMask(0);
+  limits.own_cores = AffinityMask(0).count();
   return FairShare(limits);
 }
 

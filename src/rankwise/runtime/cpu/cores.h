@@ -2,8 +2,12 @@
 
 #include <optional>
 #include <string_view>
+#include <vector>
 
 namespace rankwise::internal {
+
+// The cores in the calling thread's affinity mask.
+std::vector<int> OwnCores();
 
 // What limits the threads of one rank.
 struct CoreLimits {
