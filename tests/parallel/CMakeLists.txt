@@ -4,7 +4,8 @@ rankwise_test(registry COMMAND registry_test
 
 set(support ${PROJECT_SOURCE_DIR}/tests/support)
 rankwise_test_program(conformance_test
-  SOURCES conformance_test.cc job_test.cc large_test.cc reference.cc trial.cc ${support}/job_main.cc
+  SOURCES conformance_test.cc job_test.cc large_test.cc overlap_test.cc reference.cc trial.cc
+          ${support}/job_main.cc
   CUDA_SOURCES ${support}/user_stream_cuda.cc
   NO_CUDA_SOURCES ${support}/user_stream_no_cuda.cc)
 

@@ -90,7 +90,7 @@ void Communicator::Synchronize() const { state_->SynchronizeAll(); }
 Work::~Work() {
   if (!group_ || !ticket_.borrows || std::uncaught_exceptions() == 0 || internal::in_forked_child)
     return;
-  group_->AwaitTurn(ticket_.number + 1);
+  group_->Await(ticket_);
 }
 
 void Work::Wait(Stream stream) const {

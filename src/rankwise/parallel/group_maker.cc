@@ -12,7 +12,8 @@ namespace {
 constexpr int64_t kWelcomeHeadBytes = sizeof(uint64_t) + sizeof(GpuBackend::GroupId);
 
 uint64_t Digest(const Creation& creation) {
-  uint64_t digest = Mix(creation.name.size(), creation.host_only ? 1 : 0);
+  uint64_t digest = Mix(creation.name.size(),
+                        (creation.host_only ? 1 : 0) + (creation.overlap_transfers ? 2 : 0));
   for (const char c : creation.name) digest = Mix(digest, static_cast<uint8_t>(c));
   for (const int rank : creation.ranks) digest = Mix(digest, rank);
   return digest;
@@ -33,8 +34,8 @@ GroupMaker::GroupMaker(Watchlist& watchlist, HostFabric& fabric, std::shared_ptr
       creations_(
           watchlist.Add(WatchedGroup::kCreationId, Everyone(watchlist.devices()), kForever)) {}
 
-std::shared_ptr<GroupState> GroupMaker::Make(const Group& members, bool host_only, Seconds timeout,
-                                             CallSite site) {
+std::shared_ptr<GroupState> GroupMaker::Make(const Group& members, const Creation& creation,
+                                             Seconds timeout, CallSite site) {
   const InsideCall inside;
   if (gpu_) gpu_->ThrowIfFailed();
   if (creations_->failed()) watchlist_.Deliver(*creations_);
@@ -44,10 +45,9 @@ std::shared_ptr<GroupState> GroupMaker::Make(const Group& members, bool host_onl
   if (members.size() > 1 && !fabric_.session->ThisThreadMayCall()) {
     mpi::Session::ThrowNeedsThreads("making a group on a thread other than the job's");
   }
-  const Creation creation = {members.name(), members.ranks(), host_only};
   const int rank = *members.ToGroupRank(watchlist_.rank());
   const int leader = std::ranges::min(creation.ranks);
-  const bool uses_gpu = gpu_ && !host_only;
+  const bool uses_gpu = gpu_ && !creation.host_only;
   auto host = std::make_unique<HostBackend>(fabric_, creation.ranks, rank);
   std::unique_ptr<GpuGroup> gpu_group;
   Welcome welcome;
@@ -71,9 +71,9 @@ std::shared_ptr<GroupState> GroupMaker::Make(const Group& members, bool host_onl
     watchlist_.Deliver(*creations_);
   }
   creations_->EndCall();
-  return std::make_shared<GroupState>(
-      GroupState::Parts{watchlist_.Add(welcome.id, members, timeout), fabric_, std::move(host),
-                        gpu_, std::move(gpu_group), host_only});
+  return std::make_shared<GroupState>(GroupState::Parts{
+      watchlist_.Add(welcome.id, members, timeout), fabric_, std::move(host), gpu_,
+      std::move(gpu_group), creation.host_only, creation.overlap_transfers});
 }
 
 GroupMaker::Welcome GroupMaker::Lead(const Creation& creation, const Hello& own, bool needs_gpu_id,

@@ -13,7 +13,7 @@ class GroupMaker {
  public:
   GroupMaker(Watchlist& watchlist, HostFabric& fabric, std::shared_ptr<GpuBackend> gpu);
 
-  std::shared_ptr<GroupState> Make(const Group& members, bool host_only, Seconds timeout,
+  std::shared_ptr<GroupState> Make(const Group& members, const Creation& creation, Seconds timeout,
                                    CallSite site);
 
  private:

@@ -1,6 +1,7 @@
 #include "rankwise/parallel/group_state.h"
 
 #include "rankwise/context/log.h"
+#include "rankwise/parallel/monitor/call_failure.h"
 #include "rankwise/parallel/mpi/request.h"
 #include "rankwise/parallel/outputs/observe_calls.h"
 #include "rankwise/parallel/prepare_calls.h"
@@ -11,21 +12,6 @@ namespace {
 // An asynchronous call this long is worth the system call that starts it at once.
 constexpr int64_t kWakeWorkerFromBytes = 512 << 10;
 
-Failure FailureOf(const WatchedGroup& group, const std::exception& error, bool on_gpu) {
-  if (dynamic_cast<const MismatchError*>(&error) != nullptr) {
-    // A call on the GPU has returned long since, so its lowest rank prints this right away.
-    const Signature& call = group.current_call().record.signature;
-    const bool speaks = IsTransfer(call.kind) ? call.kind == CallKind::kRecv : group.rank() == 0;
-    if (on_gpu && speaks) Log(error.what());
-    return {Failure::Type::kMismatch, error.what(), /*printed=*/on_gpu || !speaks};
-  }
-  // An error of the transport is often just the first sign of a peer's death, which says more.
-  const Clock::time_point deadline = Clock::now() + std::chrono::milliseconds(500);
-  AwaitEarlierCalls(group.watchlist(), &group,
-                    [&] { return group.failed() || Clock::now() > deadline; });
-  return LocalFailure(group.watchlist(), group.members().name(), error);
-}
-
 }  // namespace
 
 GroupState::GroupState(Parts parts)
@@ -35,7 +21,11 @@ GroupState::GroupState(Parts parts)
       host_(std::move(parts.host)),
       gpu_(std::move(parts.gpu)),
       gpu_group_(std::move(parts.gpu_group)),
-      needs_mpi_thread_(host_->uses_mpi() && !fabric_.session->any_thread()) {}
+      needs_mpi_thread_(host_->uses_mpi() && !fabric_.session->any_thread()) {
+  if (!parts.overlap_transfers) return;
+  watch_->set_overlaps();
+  open_transfers_.emplace(*watch_, *host_);
+}
 
 void GroupState::ThrowClosed() const {
   Throw<RuntimeError>("group \"{}\" has been destroyed, or its job has ended", members().name());
@@ -62,6 +52,11 @@ bool GroupState::Prepare(std::span<CallData> calls) {
                       gpu_ ? fmt::format("group \"{}\" is host-only", members().name())
                            : "the job's target is the CPU");
   }
+  if (open_transfers_ && !IsTransfer(calls.back().signature.kind)) {
+    Throw<ValueError>(
+        "{} is a collective, but group \"{}\" overlaps transfers and takes only those",
+        Describe(CallRecord(calls.back().signature, calls.back().site)), members().name());
+  }
   return on_gpu;
 }
 
@@ -83,13 +78,8 @@ void GroupState::Replay(std::span<const CapturedCalls> captured, Stream stream,
   }
 }
 
-void GroupState::Run(std::span<CallData> calls, Stream stream) {
-  const InsideCall inside;
-  if (Prepare(calls)) {
-    EnqueueOnGpu(calls, stream, /*detached=*/false);
-    return;
-  }
-  const std::unique_ptr<Observation> observation = Observe(*this, calls, stream);
+template <class Body>
+void GroupState::RunInNextTurn(const Body& body) {
   const uint64_t number = TakeNumber();
   AwaitTurn(number);
   if (!host_) {  // Another thread has closed the group meanwhile.
@@ -98,11 +88,22 @@ void GroupState::Run(std::span<CallData> calls, Stream stream) {
   }
   if (!InTurn(number, [&] {
         Waiter waiter(*watch_, watch_->watchlist().style());
-        Execute(calls, waiter, observation.get());
+        body(waiter);
       })) {
     if (gpu_) gpu_->ThrowIfFailed();
     watch_->watchlist().Deliver(*watch_);
   }
+}
+
+void GroupState::Run(std::span<CallData> calls, Stream stream) {
+  if (open_transfers_) return Synchronize(Start(calls, stream));
+  const InsideCall inside;
+  if (Prepare(calls)) {
+    EnqueueOnGpu(calls, stream, /*detached=*/false);
+    return;
+  }
+  const std::unique_ptr<Observation> observation = Observe(*this, calls, stream);
+  RunInNextTurn([&](Waiter& waiter) { Execute(calls, waiter, observation.get()); });
 }
 
 Ticket GroupState::Start(std::span<CallData> calls, Stream stream) {
@@ -110,13 +111,20 @@ Ticket GroupState::Start(std::span<CallData> calls, Stream stream) {
   if (Prepare(calls)) return EnqueueOnGpu(calls, stream, /*detached=*/true);
   if (needs_mpi_thread_) mpi::Session::ThrowNeedsThreads("an asynchronous call between hosts");
   std::unique_ptr<Observation> observation = Observe(*this, calls, stream);
-  const bool is_long =
-      calls.size() > 2 ||
-      std::max(calls.front().input.bytes(), calls.front().output.bytes()) >= kWakeWorkerFromBytes;
   const bool borrows = std::ranges::any_of(calls, [](const CallData& call) {
     return (call.input.size() > 0 && call.input.storage() == nullptr) ||
            (call.output.size() > 0 && call.output.storage() == nullptr);
   });
+  if (!open_transfers_) return {.number = Queue(calls, std::move(observation)), .borrows = borrows};
+  const std::optional<uint64_t> number = open_transfers_->Start(calls, std::move(observation));
+  if (!number) ThrowClosed();
+  return {.number = *number, .borrows = borrows};
+}
+
+uint64_t GroupState::Queue(std::span<CallData> calls, std::unique_ptr<Observation> observation) {
+  const bool is_long =
+      calls.size() > 2 ||
+      std::max(calls.front().input.bytes(), calls.front().output.bytes()) >= kWakeWorkerFromBytes;
   std::unique_lock lock(queue_mutex_);
   RequireOpen();  // Again, or the worker could outlive Close().
   if (!worker_)
@@ -129,7 +137,7 @@ Ticket GroupState::Start(std::span<CallData> calls, Stream stream) {
   ++started_;
   lock.unlock();
   is_long ? worker_->Wake() : worker_->Announce();
-  return {.number = number, .borrows = borrows};
+  return number;
 }
 
 void GroupState::RunWorker(HelperThread& thread) {
@@ -177,6 +185,15 @@ void GroupState::AwaitTurn(uint64_t number) {
   });
 }
 
+void GroupState::Await(Ticket ticket) {
+  open_transfers_ ? open_transfers_->Await(ticket.number) : AwaitTurn(ticket.number + 1);
+}
+
+void GroupState::AwaitAll() {
+  if (open_transfers_) open_transfers_->AwaitAll();
+  AwaitTurn(next_number_);
+}
+
 // Runs `body` unless the group has failed, and passes the turn on. Returns whether it succeeded.
 template <class Body>
 bool GroupState::InTurn(uint64_t number, const Body& body) {
@@ -187,8 +204,7 @@ bool GroupState::InTurn(uint64_t number, const Body& body) {
       succeeded = true;
     }
   } catch (const std::exception& error) {
-    const bool on_gpu = watch_->current_call().record.signature.location == Location::kGpu;
-    if (!watch_->failed()) watch_->watchlist().Fail(*watch_, FailureOf(*watch_, error, on_gpu));
+    FailByCall(*watch_, watch_->current_call().record.signature, error);
     if (host_) host_->Abandon();
   }
   if (!succeeded) {
@@ -235,7 +251,8 @@ GroupState::Checked GroupState::CheckInTurn(uint64_t number, std::span<CallData>
 }
 
 void GroupState::ThrowIfFailed(Ticket ticket) const {
-  if (first_failed_ > ticket.number) return;
+  if (open_transfers_ ? !open_transfers_->HasFailed(ticket.number) : first_failed_ > ticket.number)
+    return;
   if (closed_) watch_->failure().Throw();
   watch_->watchlist().Deliver(*watch_);
 }
@@ -249,32 +266,33 @@ void GroupState::Wait(Ticket ticket, Stream stream) {
 void GroupState::Synchronize(Ticket ticket) {
   RefuseForkedChild();
   if (ticket.location == Location::kGpu) return gpu_->Synchronize(ticket);
-  AwaitTurn(ticket.number + 1);
+  Await(ticket);
   ThrowIfFailed(ticket);
 }
 
 bool GroupState::IsComplete(Ticket ticket) {
   RefuseForkedChild();
   if (ticket.location == Location::kGpu) return gpu_->IsComplete(ticket);
-  if (turn_.load(std::memory_order_acquire) <= ticket.number) return false;
-  ThrowIfFailed(ticket);
-  return true;
+  const bool ended = open_transfers_ ? open_transfers_->HasEnded(ticket.number)
+                                     : turn_.load(std::memory_order_acquire) > ticket.number;
+  if (ended) ThrowIfFailed(ticket);
+  return ended;
 }
 
 void GroupState::SynchronizeAll() {
   RequireOpen();
   if (gpu_) gpu_->Synchronize({.number = last_gpu_ticket_, .location = Location::kGpu});
-  AwaitTurn(next_number_);
+  AwaitAll();
   if (watch_->failed()) watch_->watchlist().Deliver(*watch_);
 }
 
 bool GroupState::IsIdle() const {
-  return turn_ == next_number_ &&
+  return turn_ == next_number_ && (!open_transfers_ || open_transfers_->IsIdle()) &&
          (!gpu_ || gpu_->IsSettled({.number = last_gpu_ticket_, .location = Location::kGpu}));
 }
 
 void GroupState::Settle() {
-  AwaitTurn(next_number_);
+  AwaitAll();
   AwaitEarlierCalls(watch_->watchlist(), nullptr, [&] { return IsIdle(); });
 }
 
@@ -290,17 +308,16 @@ MPI_Comm GroupState::RawMpiComm(CallSite site) {
     Throw<RuntimeError>("this job has no MPI: start it with mpirun, or call MPI_Init_thread first");
   }
   if (!fabric_.session->ThisThreadMayCall()) mpi::Session::ThrowNeedsThreads("RawMpiComm here");
+  if (open_transfers_) {
+    Throw<ValueError>("group \"{}\" overlaps transfers, and has no MPI communicator",
+                      members().name());
+  }
   // MPI's own call cannot be interrupted, so the members meet first.
   CallData meeting = {.input = {}, .output = {}, .signature = {}, .site = site, .stream = {}};
-  const uint64_t number = TakeNumber();
-  AwaitTurn(number);
-  if (!InTurn(number, [&] {
-        Waiter waiter(*watch_, watch_->watchlist().style());
-        Execute({&meeting, 1}, waiter);
-        raw_mpi_comm_ = fabric_.session->NewCommunicator(members().ranks());
-      })) {
-    watch_->watchlist().Deliver(*watch_);
-  }
+  RunInNextTurn([&](Waiter& waiter) {
+    Execute({&meeting, 1}, waiter);
+    raw_mpi_comm_ = fabric_.session->NewCommunicator(members().ranks());
+  });
   return raw_mpi_comm_;
 }
 
@@ -309,6 +326,7 @@ void GroupState::Close(std::optional<CallSite> site) {
   RefuseNewCalls();
   lock.unlock();
   Settle();
+  if (open_transfers_) open_transfers_->Stop();
   const uint64_t number = TakeNumber();
   AwaitTurn(number);
   const std::unique_ptr<HostBackend> host = std::move(host_);

@@ -13,6 +13,7 @@
 #include "rankwise/parallel/helper_thread.h"
 #include "rankwise/parallel/host/host_backend.h"
 #include "rankwise/parallel/monitor/process_exit.h"
+#include "rankwise/parallel/open_transfers.h"
 #include "rankwise/runtime/observe/observation.h"
 
 namespace rankwise::internal {
@@ -21,7 +22,8 @@ namespace rankwise::internal {
 //
 // Each call takes a number, and has the host backend to itself when its turn comes. A blocking call
 // takes its turn on the caller's thread, an asynchronous one on the group's worker or in a Wait(),
-// and the check of a call on the GPU on the checker's thread.
+// and the check of a call on the GPU on the checker's thread. A group that overlaps its transfers
+// has no turns, and leaves its calls to OpenTransfers.
 class GroupState : public std::enable_shared_from_this<GroupState> {
  public:
   struct Parts {
@@ -31,6 +33,7 @@ class GroupState : public std::enable_shared_from_this<GroupState> {
     std::shared_ptr<GpuBackend> gpu;      // Null unless the target is the GPU.
     std::unique_ptr<GpuGroup> gpu_group;  // Null too if the group is host-only.
     bool host_only;
+    bool overlap_transfers;
   };
 
   explicit GroupState(Parts parts);
@@ -69,8 +72,8 @@ class GroupState : public std::enable_shared_from_this<GroupState> {
   Checked CheckInTurn(uint64_t number, std::span<CallData> calls,
                       std::span<const CallData* const> later);
 
-  // Returns once every call before `number` is complete, running those that are queued.
-  void AwaitTurn(uint64_t number);
+  // Returns once this call on the CPU has ended, and does not throw its error.
+  void Await(Ticket ticket);
   void RefuseNewCalls() { closed_ = true; }
   bool IsIdle() const;
   // Waits for the calls so far, and throws nothing.
@@ -89,8 +92,14 @@ class GroupState : public std::enable_shared_from_this<GroupState> {
   void RequireUsable();
   bool Prepare(std::span<CallData> calls);
   Ticket EnqueueOnGpu(std::span<CallData> calls, Stream stream, bool detached);
+  uint64_t Queue(std::span<CallData> calls, std::unique_ptr<Observation> observation);
   void RunWorker(HelperThread& thread);
   bool RunQueued(Backoff::Style style);
+  // Returns once every call before `number` is complete, running those that are queued.
+  void AwaitTurn(uint64_t number);
+  void AwaitAll();
+  template <class Body>
+  void RunInNextTurn(const Body& body);
   template <class Body>
   bool InTurn(uint64_t number, const Body& body);
   void Execute(std::span<CallData> calls, Waiter& waiter, Observation* observation = nullptr);
@@ -116,6 +125,7 @@ class GroupState : public std::enable_shared_from_this<GroupState> {
   std::atomic<int> queued_ = 0;
   std::atomic<uint64_t> started_ = 0;
   std::optional<HelperThread> worker_;  // Started by the first asynchronous call on the CPU.
+  std::optional<OpenTransfers> open_transfers_;
 };
 
 }  // namespace rankwise::internal

@@ -15,6 +15,8 @@ namespace rankwise {
 
 struct GroupOptions {
   Flag host_only = false;  // For CPU tensors alone, which spares the group a NCCL communicator.
+  // For sends and receives of CPU tensors alone, which then do not wait for earlier calls.
+  Flag overlap_transfers = false;
   std::optional<Seconds> timeout = std::nullopt;  // By default the context's.
 };
 

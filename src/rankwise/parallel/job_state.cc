@@ -94,13 +94,16 @@ Communicator JobState::NewGroup(const std::string& name, const std::vector<int>&
   Seconds timeout = options.timeout ? *options.timeout : GetContext().timeout;
   CheckDuration("timeout", timeout);
 
+  const Creation wanted = {name, ranks, options.host_only || options.overlap_transfers,
+                           options.overlap_transfers};
+
   const std::lock_guard making(making_mutex_);
   if (left_) Throw<RuntimeError>("the job has ended");
   std::unique_lock lock(groups_mutex_);
   Group* entry = nullptr;
   if (groups_.FindGroup(name, &entry) == Status::SUCCESS) {
-    const Creation known = {name, entry->ranks(), entry->state_->host_only()};
-    const Creation wanted = {name, ranks, options.host_only};
+    const Creation known = {name, entry->ranks(), entry->state_->host_only(),
+                            entry->state_->watch().overlaps()};
     if (known != wanted) {
       Throw<ValueError>("{}: that name is taken by {}", Describe(wanted), Describe(known));
     }
@@ -108,7 +111,7 @@ Communicator JobState::NewGroup(const std::string& name, const std::vector<int>&
     return entry->communicator();
   }
   lock.unlock();
-  std::shared_ptr<GroupState> state = maker_.Make(members, options.host_only, timeout, site);
+  std::shared_ptr<GroupState> state = maker_.Make(members, wanted, timeout, site);
   lock.lock();
   Group copy;
   groups_.CreateGroup(name, members.GetDevicesList(), &copy);

@@ -96,7 +96,8 @@ void FlatCollectives::Receive(int peer, std::byte* buffer, Piece piece) {
 }
 
 void FlatCollectives::Flush(Waiter& waiter) {
-  network_.Exchange(transfers_, waiter);
+  for (Transfer& transfer : transfers_) network_.Post(transfer);
+  network_.Finish(waiter);
   transfers_.clear();
 }
 

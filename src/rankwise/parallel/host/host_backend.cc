@@ -74,29 +74,30 @@ void HostBackend::Connect(std::span<const int> members, std::span<const Endpoint
   inline_bytes_ = collectives_->inline_bytes();
 }
 
-void HostBackend::RunTransfers(std::span<const CallData> transfers, Waiter& waiter) {
-  const bool on_cpu = transfers.front().signature.location == Location::kCpu;
-  if (on_cpu) CopyTransfersToSelf(transfers, rank_, {});
-  transfers_.clear();
-  for (const CallData& call : transfers) {
+void HostBackend::PostTransfers(std::span<const CallData> calls, std::vector<Transfer>& transfers,
+                                WatchedGroup& group) {
+  const bool on_cpu = calls.front().signature.location == Location::kCpu;
+  if (on_cpu) CopyTransfersToSelf(calls, rank_, {});
+  transfers.clear();
+  transfers.reserve(calls.size());
+  for (const CallData& call : calls) {
     const int peer = call.signature.root;
     if (peer == rank_) continue;
     const bool sending = call.signature.kind == CallKind::kSend;
     const ConstTensorView& view = sending ? call.input : call.output;
-    transfers_.push_back({.peer = peer,
-                          .sending = sending,
-                          .data = static_cast<std::byte*>(const_cast<void*>(view.data())),
-                          .bytes = on_cpu ? view.bytes() : 0,
-                          .call = &call,
-                          .number = waiter.group().CountTransfer(peer, sending)});
+    transfers.push_back({.peer = peer,
+                         .sending = sending,
+                         .data = static_cast<std::byte*>(const_cast<void*>(view.data())),
+                         .bytes = on_cpu ? view.bytes() : 0,
+                         .call = &call,
+                         .number = group.CountTransfer(peer, sending)});
+    network_->Post(transfers.back());
   }
-  if (transfers_.empty()) return;
-  try {
-    network_->Exchange(transfers_, waiter);
-  } catch (const TransferMismatch& mismatch) {
-    throw MismatchError(
-        ReportTransferMismatch(waiter.group(), mismatch.peer, mismatch.own, mismatch.theirs));
-  }
+}
+
+void HostBackend::RunTransfers(std::span<const CallData> calls, Waiter& waiter) {
+  PostTransfers(calls, transfers_, waiter.group());
+  if (!transfers_.empty()) network_->Finish(waiter);
 }
 
 void HostBackend::RunCollective(const CallData& call, Waiter& waiter) {

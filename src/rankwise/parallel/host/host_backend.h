@@ -36,8 +36,14 @@ class HostBackend {
   bool uses_mpi() const { return team_.size() < size_ && size_ > 1; }
 
   // For calls on the GPU, these two only compare the members' signatures.
-  void RunTransfers(std::span<const CallData> transfers, Waiter& waiter);
+  void RunTransfers(std::span<const CallData> calls, Waiter& waiter);
   void RunCollective(const CallData& call, Waiter& waiter);
+
+  // RunTransfers() in steps. Both `calls` and `transfers`, which this fills, stay until all are
+  // done.
+  void PostTransfers(std::span<const CallData> calls, std::vector<Transfer>& transfers,
+                     WatchedGroup& group);
+  bool AdvanceTransfers(const WatchedGroup& group) { return network_ && network_->Advance(group); }
 
   // Compares `call`, and at the same time as many of the `later` collectives as all members have
   // queued, if those agree. Returns that number.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "rankwise/parallel/monitor/mismatch_report.h"
 #include "rankwise/parallel/shm/shm_pipe.h"
 
 namespace rankwise::internal {
@@ -19,52 +20,53 @@ void Network::Abandon() {
   for (Slot* slot : std::exchange(busy_, {})) *slot = {};
 }
 
-void Network::Exchange(std::span<Transfer> transfers, Waiter& waiter) {
-  successors_.assign(transfers.size(), nullptr);
-  for (Transfer& transfer : transfers) {
-    Slot& slot = SlotOf(transfer);
-    if (slot.current == nullptr) {
-      if (!slot.pipe) slot.pipe = NewPipe(transfer);
-      slot.current = &transfer;
-      slot.heard = false;
-      busy_.push_back(&slot);
-      slot.pipe->Start(transfer);
-    } else {
-      successors_[slot.last - transfers.data()] = &transfer;
-    }
-    slot.last = &transfer;
+void Network::Post(Transfer& transfer) {
+  Slot& slot = SlotOf(transfer);
+  if (slot.current == nullptr) {
+    if (!slot.pipe) slot.pipe = NewPipe(transfer);
+    slot.current = &transfer;
+    slot.heard = false;
+    busy_.push_back(&slot);
+    slot.pipe->Start(transfer);
+  } else {
+    slot.last->next = &transfer;
   }
+  slot.last = &transfer;
+}
+
+void Network::Finish(Waiter& waiter) {
   const auto needs = [&] {
     std::vector<Need> awaited;
     for (const Slot* slot : busy_) {
       const Transfer& transfer = *slot->current;
-      const auto type = transfer.sending ? Need::Type::kRecv : Need::Type::kSend;
       awaited.push_back(transfer.call == nullptr ? waiter.CollectiveNeed(transfer.peer)
-                                                 : Need{transfer.peer, type, transfer.number});
+                                                 : NeedOf(transfer));
     }
     return awaited;
   };
   Clock::time_point* const arrival = waiter.TimeArrival(nullptr);
   const auto advance = [&] {
     if (arrival != nullptr && !std::ranges::all_of(busy_, &Slot::heard)) *arrival = Clock::now();
-    return AdvanceAll(transfers);
+    return Advance(waiter.group());
   };
   while (!busy_.empty()) waiter.UntilAny(needs, advance);
 }
 
-bool Network::AdvanceAll(std::span<Transfer> transfers) {
+bool Network::Advance(const WatchedGroup& group) {
   bool advanced = false;
   for (Slot* slot : busy_) {
-    const Transfer& transfer = *slot->current;
+    Transfer& transfer = *slot->current;
     const Pipe::Progress progress = slot->pipe->Advance(transfer);
     advanced |= progress != Pipe::Progress::kNone;
     slot->heard |= progress != Pipe::Progress::kNone;
     if (progress == Pipe::Progress::kMismatch) {
-      throw TransferMismatch{
-          transfer.peer, {transfer.call->signature, transfer.call->site}, slot->pipe->PeerCall()};
+      throw MismatchError(ReportTransferMismatch(group, transfer.peer,
+                                                 {transfer.call->signature, transfer.call->site},
+                                                 slot->pipe->PeerCall()));
     }
     if (progress != Pipe::Progress::kDone) continue;
-    slot->current = successors_[slot->current - transfers.data()];
+    transfer.done = true;
+    slot->current = transfer.next;
     if (slot->current != nullptr) slot->pipe->Start(*slot->current);
   }
   if (advanced) std::erase_if(busy_, [](const Slot* slot) { return slot->current == nullptr; });

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <memory>
-#include <span>
 #include <vector>
 
 #include "rankwise/parallel/host/pipe.h"
@@ -11,12 +10,10 @@
 
 namespace rankwise::internal {
 
-// Two ends of a user's transfer do not match.
-struct TransferMismatch {
-  int peer;
-  CallRecord own;
-  CallRecord theirs;
-};
+// What a user's transfer needs of its peer.
+inline Need NeedOf(const Transfer& transfer) {
+  return {transfer.peer, transfer.sending ? Need::Type::kRecv : Need::Type::kSend, transfer.number};
+}
 
 // Messages between the members of one group: through shared memory within the team, else MPI.
 class Network {
@@ -25,11 +22,15 @@ class Network {
 
   const mpi::Link& LinkTo(int member) const { return links_[member]; }
 
-  // Carries out all the transfers at once; those in one direction with one peer go in order.
-  // Throws TransferMismatch.
-  void Exchange(std::span<Transfer> transfers, Waiter& waiter);
+  // Starts a transfer, which must stay where it is until it is done. Those in one direction with
+  // one peer go in order.
+  void Post(Transfer& transfer);
+  // Does what it can without waiting, and returns whether that was anything. Throws MismatchError.
+  bool Advance(const WatchedGroup& group);
+  // Advances until all transfers are done.
+  void Finish(Waiter& waiter);
 
-  // After an Exchange() has thrown, makes MPI let go of the transfers' buffers.
+  // After an error, makes MPI let go of the transfers' buffers.
   void Abandon();
 
   // Waits until no peer reads this rank's memory.
@@ -47,13 +48,11 @@ class Network {
     return slots_[2 * transfer.peer + (transfer.sending ? 1 : 0)];
   }
   std::unique_ptr<Pipe> NewPipe(const Transfer& transfer) const;
-  bool AdvanceAll(std::span<Transfer> transfers);
 
   const Team& team_;
   std::vector<mpi::Link> links_;
   std::vector<Slot> slots_;
   std::vector<Slot*> busy_;
-  std::vector<Transfer*> successors_;  // For each transfer, the next in its pipe.
 };
 
 }  // namespace rankwise::internal

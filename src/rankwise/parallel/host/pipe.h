@@ -16,7 +16,9 @@ struct Transfer {
   // A user's Send or Recv, which the peer's must match. Null within a collective, where the members
   // have agreed already.
   const CallData* call = nullptr;
-  uint32_t number = 0;  // Among the user's transfers in this direction.
+  uint32_t number = 0;       // Among the user's transfers in this direction.
+  Transfer* next = nullptr;  // In its pipe.
+  bool done = false;
 };
 
 // Carries messages in one direction between this rank and one peer, one at a time.

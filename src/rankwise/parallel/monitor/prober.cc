@@ -138,7 +138,7 @@ void Prober::SettleDispute(const Probe& probe) const {
 // The group whose current call keeps this rank from making the call that is needed of it.
 std::shared_ptr<WatchedGroup> Prober::FindBlocker(const std::shared_ptr<WatchedGroup>& needed,
                                                   Probe& probe) const {
-  if (needed->HostWait()) return needed;
+  if (needed->HostWait() && !needed->overlaps()) return needed;
   if (std::shared_ptr<WatchedGroup> checked = watchlist_.GroupBeingChecked();
       checked && probe.on_gpu) {
     return checked;

@@ -14,7 +14,9 @@ std::string Describe(const Creation& creation) {
                      listed.size() < creation.ranks.size()
                          ? fmt::format(", ... {} in all", creation.ranks.size())
                          : "",
-                     creation.host_only ? ", host_only" : "");
+                     creation.overlap_transfers ? ", overlap_transfers"
+                     : creation.host_only       ? ", host_only"
+                                                : "");
 }
 
 WatchedGroup::WatchedGroup(Watchlist& watchlist, uint64_t id, Group members, int rank,

@@ -32,6 +32,7 @@ struct Creation {
   std::string name;
   std::vector<int> ranks;
   bool host_only = false;
+  bool overlap_transfers = false;
   bool operator==(const Creation&) const = default;
 };
 std::string Describe(const Creation& creation);
@@ -65,6 +66,10 @@ class WatchedGroup {
   int rank() const { return rank_; }
   Seconds timeout() const { return timeout_; }
   void set_timeout(Seconds timeout) { timeout_ = timeout; }
+
+  // Whether the program may make further calls while one is in progress.
+  bool overlaps() const { return overlaps_; }
+  void set_overlaps() { overlaps_ = true; }
 
   // For whichever thread has the group's turn.
   void BeginCall(const Signature& call, CallSite site);
@@ -124,6 +129,7 @@ class WatchedGroup {
   Ledger& ledger_;
   Ledger::Slot& slot_;
   std::atomic<Seconds> timeout_;
+  std::atomic<bool> overlaps_ = false;
 
   Ledger::CallEntry call_;
   const char* call_file_ = nullptr;

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "rankwise/context/log.h"
+#include "rankwise/parallel/monitor/call_failure.h"
 #include "rankwise/parallel/monitor/watchdog.h"
 #include "rankwise/parallel/nccl/call_tracker.h"
 #include "rankwise/parallel/nccl/nccl_calls.h"
@@ -280,12 +281,7 @@ class NcclBackend : public GpuBackend,
   // NCCL may have tripped over a mismatch or a lost peer, which explain more than its own error.
   void FailLaunch(GroupState& state, const Error& error) {
     HurryChecks();
-    const Clock::time_point deadline = Clock::now() + std::chrono::milliseconds(500);
-    WatchedGroup& group = state.watch();
-    AwaitEarlierCalls(watchlist_, nullptr,
-                      [&] { return group.failed() || Clock::now() > deadline; });
-    tracker_.Fail(group.failed() ? group.failure()
-                                 : LocalFailure(watchlist_, group.members().name(), error));
+    tracker_.Fail(BestCause(state.watch(), error));
   }
 
   void ThrowNcclErrors() {

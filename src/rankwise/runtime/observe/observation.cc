@@ -92,6 +92,11 @@ void Observation::Begin(Stream stream) {
                                         on_gpu ? std::optional(stream) : std::nullopt);
 }
 
+void Observation::Issue() {
+  Begin({});
+  span_.reset();
+}
+
 void Observation::End() {
   span_.reset();
   if (std::uncaught_exceptions() > exceptions_) return;

@@ -57,6 +57,11 @@ class Observation {
     Observation* observation_;
   };
 
+  // In place of a Scope, for work on the CPU that any thread may finish. The timeline shows only
+  // its issuing.
+  void Issue();
+  void Complete() { End(); }
+
   // Throws what has gone wrong with the dump, once the calls are safely over.
   static void ThrowIfFailed();
 
