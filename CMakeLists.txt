@@ -5,6 +5,7 @@ project(rankwise VERSION 0.1.0 LANGUAGES CXX
 option(RANKWISE_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(RANKWISE_BUILD_EXAMPLES "Build the examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(RANKWISE_BUILD_COMMAND "Build the rankwise command" ${PROJECT_IS_TOP_LEVEL})
+option(RANKWISE_BUILD_PYTHON "Build the Python package, which needs nanobind" OFF)
 option(RANKWISE_WERROR "Treat warnings as errors" OFF)
 set(RANKWISE_CUDA AUTO CACHE STRING "Build the GPU backend: AUTO, ON or OFF")
 set(RANKWISE_SANITIZE "" CACHE STRING "A value for -fsanitize, such as address,undefined")
@@ -30,7 +31,13 @@ find_package(hwy REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
 add_subdirectory(src/rankwise)
-include(cmake/Install.cmake)
+if(NOT SKBUILD) # A wheel has a layout of its own.
+  include(cmake/Install.cmake)
+endif()
+
+if(RANKWISE_BUILD_PYTHON)
+  add_subdirectory(python)
+endif()
 
 if(RANKWISE_BUILD_EXAMPLES)
   add_subdirectory(benchmarks)

@@ -64,14 +64,14 @@ std::vector<CallData> Communicator::Unwrap(std::vector<Call>& calls, Stream stre
   return unwrapped;
 }
 
-void Communicator::Run(Call&& call) const {
+void Communicator::Run(Call&& call, Stream stream) const {
   CallData& data = call;
-  state_->Run({&data, 1}, data.stream);
+  state_->Run({&data, 1}, stream);
 }
 
-Work Communicator::Start(Call&& call) const {
+Work Communicator::Start(Call&& call, Stream stream) const {
   CallData& data = call;
-  return {state_, state_->Start({&data, 1}, data.stream), data.stream};
+  return {state_, state_->Start({&data, 1}, stream), stream};
 }
 
 void Communicator::Batch(std::vector<Call> calls, const BatchOptions& options) const {
@@ -102,5 +102,15 @@ void Work::Synchronize() const {
 }
 
 bool Work::IsComplete() const { return !group_ || group_->IsComplete(ticket_); }
+
+bool Work::HasEnded() const {
+  if (!group_ || ticket_.captured || internal::in_forked_child) return true;
+  try {
+    // An error that is thrown counts as delivered, so a failed group is not asked for it.
+    return group_->watch().failed() ? group_->IsIdle() : group_->IsComplete(ticket_);
+  } catch (const Error&) {
+    return true;
+  }
+}
 
 }  // namespace rankwise

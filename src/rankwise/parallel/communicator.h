@@ -190,6 +190,10 @@ class Communicator {
   Work BatchAsync(std::vector<Call> calls, const BatchOptions& options = {}) const;
   Work BarrierAsync(Site site = Site::Here()) const { return Start(Call::Barrier(site)); }
 
+  // For a call whose kind is known only at run time. `stream` takes the place of its own.
+  void Run(Call&& call, Stream stream) const;
+  Work Start(Call&& call, Stream stream) const;
+
   // Blocks the host until this group's earlier calls are complete and verified.
   void Synchronize() const;
 
@@ -199,8 +203,8 @@ class Communicator {
   static std::array<internal::CallData, 2> Pair(Input input, Output output,
                                                 const SendRecvOptions& options, Site site);
   static std::vector<internal::CallData> Unwrap(std::vector<Call>& calls, Stream stream);
-  void Run(Call&& call) const;
-  Work Start(Call&& call) const;
+  void Run(Call&& call) const { Run(std::move(call), call.stream); }
+  Work Start(Call&& call) const { return Start(std::move(call), call.stream); }
 
   std::shared_ptr<internal::GroupState> state_;
 };

@@ -70,10 +70,16 @@ void Job::DestroyGroup(const Communicator& group, CallSite site) {
   state().DestroyGroup(group, site);
 }
 
+void Job::Close() {
+  if (!internal::in_forked_child) state().Leave(std::nullopt);
+}
+
 void Job::Abandon(const std::string& reason) {
   internal::RefuseForkedChild();
   state().Leave(fmt::format("has given up ({})", reason));
 }
+
+void SetInterruptCheck(InterruptCheck check) { internal::Watchlist::interrupt_check = check; }
 
 Job AdoptMpi(MPI_Comm comm, const JobOptions& options) {
   return Job(std::make_unique<JobState>(comm, options));

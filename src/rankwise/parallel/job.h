@@ -68,6 +68,9 @@ class Job {
   // order, or leave that to ~Job.
   void DestroyGroup(const Communicator& group, CallSite site = CallSite::Here());
 
+  // Ends this rank's part as ~Job does, for a language that destroys objects when it likes.
+  void Close();
+
   // Ends this rank's part because of an error that does not unwind through ~Job, such as one of
   // another language. Calls that need this rank throw a PeerError that gives `reason`.
   void Abandon(const std::string& reason);
@@ -77,5 +80,10 @@ class Job {
 
   std::unique_ptr<internal::JobState> state_;
 };
+
+// Has `check` called every few milliseconds by any thread whose wait has become long. If it gives a
+// reason, such as "Ctrl-C", all of this rank's groups fail, which ends the wait.
+using InterruptCheck = std::optional<std::string> (*)();
+void SetInterruptCheck(InterruptCheck check);
 
 }  // namespace rankwise

@@ -209,8 +209,10 @@ void JobState::MeetAtTheEnd(bool troubled) {
   const bool failed = watchlist_.first_failure().has_value();
   const mpi::Session& session = *startup_.fabric.session;
   const auto pump_until = [&](const auto& done) {
-    for (Backoff backoff(Backoff::Style::kSleep); !done(); backoff.Pause())
+    for (Backoff backoff(Backoff::Style::kSleep); !done(); backoff.Pause()) {
+      watchlist_.CheckForInterrupt();
       channel_->PumpForMonitor();
+    }
   };
   std::optional<int> first_failed;
   if (session.ThisThreadMayCall() && mpi::Session::IsRunning()) {

@@ -45,6 +45,8 @@ class Work {
   void Synchronize() const;
 
   bool IsComplete() const;
+  // Whether the call is done with its memory, having completed or failed. This alone never throws.
+  bool HasEnded() const;
 
  private:
   std::shared_ptr<internal::GroupState> group_;

@@ -8,7 +8,7 @@
 #include "rankwise/runtime/backoff.h"
 #include "rankwise/runtime/tensor_view.h"
 
-// What steps, the timeline and the dump need of the GPU, for code without CUDA's headers.
+// What steps, the timeline, the dump and the bindings need of the GPU, without CUDA's headers.
 // Implemented in cuda/ or no_cuda.cc.
 namespace rankwise::internal::gpu {
 
@@ -21,6 +21,14 @@ struct Origin {
   uint64_t capture;
 };
 Origin OriginOf(const ConstTensorView& tensor);
+
+// A tensor belongs to the stream that it was allocated on. Work on any other stream is bracketed
+// by these calls, so that it neither precedes the allocation nor outlasts the free.
+void BeginUse(const ConstTensorView& view, Stream stream);
+void EndUse(const ConstTensorView& view, Stream stream);
+
+// Orders `stream` after all work on the tensor that Rankwise knows of.
+void AwaitAllUses(const ConstTensorView& view, Stream stream);
 
 // Later work on `second` waits for the work so far on `first`, unless a capture's edge lies
 // between.

@@ -20,6 +20,9 @@ void SetStreamWatcher(std::shared_ptr<StreamWatcher> /*watcher*/) {}  // NOLINT(
 
 uint64_t CaptureOf(Stream /*stream*/) { return 0; }
 Origin OriginOf(const ConstTensorView& /*tensor*/) { return {}; }
+void BeginUse(const ConstTensorView& /*view*/, Stream /*stream*/) {}
+void EndUse(const ConstTensorView& /*view*/, Stream /*stream*/) {}
+void AwaitAllUses(const ConstTensorView& /*view*/, Stream /*stream*/) {}
 void Order(Stream /*first*/, Stream /*second*/) { Bind(); }
 Stream CapturableStream() { return {}; }
 Stream SideStream() { return {}; }

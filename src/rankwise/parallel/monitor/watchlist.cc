@@ -118,6 +118,19 @@ void Watchlist::TellEveryone(const Loss& loss) const {
   }
 }
 
+void Watchlist::CheckForInterrupt() {
+  const auto check = interrupt_check.load(std::memory_order_relaxed);
+  const std::optional<std::string> reason = check == nullptr ? std::nullopt : check();
+  if (!reason) return;
+  const Failure failure = {Failure::Type::kOther,
+                           Message("{} was interrupted ({})\n  rank {}: {}", Locate(rank()),
+                                   *reason, rank(), DescribeActivity(ledger_)),
+                           /*printed=*/true};
+  Record(failure);
+  for (const std::shared_ptr<WatchedGroup>& group : LiveGroups()) Fail(*group, failure);
+  NoteDelivery();
+}
+
 void Watchlist::Deliver(const WatchedGroup& group) {
   NoteDelivery();
   group.failure().Throw();
@@ -166,6 +179,7 @@ Watchlist::LongWait::~LongWait() {
 }
 
 void Watchlist::LongWait::Tick() const {
+  watchlist_.CheckForInterrupt();
   if (watchlist_.channel_ != nullptr) watchlist_.channel_->PumpForMonitor();
 }
 

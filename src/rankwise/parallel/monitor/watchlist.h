@@ -59,6 +59,10 @@ class Watchlist {
   void Accept(const Loss& loss);
   void TellEveryone(const Loss& loss) const;
 
+  // Fails every group if the program wants this thread's wait to end. See SetInterruptCheck().
+  void CheckForInterrupt();
+  static inline std::atomic<std::optional<std::string> (*)()> interrupt_check = nullptr;
+
   // Throws a group's failure at the program.
   [[noreturn]] void Deliver(const WatchedGroup& group);
   void NoteDelivery() { last_delivery_ = Clock::now(); }
@@ -85,7 +89,7 @@ class Watchlist {
     LongWait(const LongWait&) = delete;
     LongWait& operator=(const LongWait&) = delete;
 
-    // Where the monitor's thread may not call MPI, a waiting caller moves its messages.
+    // Looks for an interrupt and, where the monitor's thread may not call MPI, moves its messages.
     void Tick() const;
 
    private:

@@ -1,0 +1,58 @@
+"""Devices, groups and collectives for distributed training.
+
+with rankwise.Job() as job:
+    job.world.all_reduce(gradients, op="average")
+"""
+
+import os
+
+from rankwise import _libraries
+
+_libraries.share_with_pytorch()
+
+from rankwise import context, ops
+from rankwise._core import (
+    Call,
+    Communicator,
+    Mesh,
+    SampleBatch,
+    Tensor,
+    Work,
+    __version__,
+    skip_frames_in,
+    synchronize,
+)
+from rankwise._errors import (
+    Error,
+    IOError as IOError,
+    MismatchError,
+    PeerError,
+    RuntimeError as RuntimeError,
+    TimeoutError as TimeoutError,
+    TypeError as TypeError,
+    ValueError as ValueError,
+)
+from rankwise._job import Job
+from rankwise._sampler import DistributedSampler
+
+# The errors that share a builtin's name are left out, so that `import *` does not hide those.
+__all__ = [
+    "Call",
+    "Communicator",
+    "DistributedSampler",
+    "Error",
+    "Job",
+    "Mesh",
+    "MismatchError",
+    "PeerError",
+    "SampleBatch",
+    "Tensor",
+    "Work",
+    "__version__",
+    "context",
+    "ops",
+    "skip_frames_in",
+    "synchronize",
+]
+
+skip_frames_in(os.path.dirname(__file__))

@@ -1,0 +1,89 @@
+"""How a Python program's ways of ending become its job's."""
+
+import contextlib
+import os
+import sys
+import traceback
+from types import TracebackType
+from typing import ClassVar, Self
+
+from rankwise import _core
+
+
+class Job(_core.Job):
+    """This process's membership of the job. Every rank makes one, and a process has one at a time.
+
+    Without mpirun it is a world of one. It lasts until its `with` block or the process ends.
+    With `host_only`, the world gets no NCCL communicator; other groups still get theirs.
+    """
+
+    _latest: ClassVar["Job | None"] = None
+
+    def __init__(self, *, host_only: bool = False) -> None:
+        super().__init__(host_only=host_only)
+        self._process = os.getpid()
+        self._reported: BaseException | None = None
+        Job._latest = self
+        if self.size > 1:
+            self._outer_hook = sys.excepthook
+            sys.excepthook = self._on_uncaught
+
+    @staticmethod
+    def current() -> "Job | None":
+        """The job that is open, if any."""
+        return None if Job._latest is None or Job._latest.closed else Job._latest
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        trace: TracebackType | None,
+    ) -> None:
+        if error is None or (isinstance(error, SystemExit) and error.code in (None, 0)):
+            self.close()
+        else:
+            self._give_up(error)
+
+    def __repr__(self) -> str:
+        return f"<rankwise.Job, rank {self.rank} of {self.size}{', closed' if self.closed else ''}>"
+
+    def _on_uncaught(
+        self, kind: type[BaseException], error: BaseException, trace: TracebackType | None
+    ) -> None:
+        prints_only = self._outer_hook is sys.__excepthook__
+        if not prints_only:
+            self._outer_hook(kind, error, trace)
+        if not (sys.flags.inspect or hasattr(sys, "ps1")):  # At a prompt, the program goes on.
+            self._give_up(error)
+        if prints_only and error is not self._reported:
+            self._outer_hook(kind, error, trace)
+
+    def _give_up(self, error: BaseException) -> None:
+        if self.closed or os.getpid() != self._process:
+            return
+        report = traceback.TracebackException.from_exception(error)
+        if self.size > 1:
+            # Now, because the launcher ends this process as soon as a peer has heard and exited.
+            self._print(error, report)
+        reason = f"{type(error).__name__}: {report}".partition("\n")[0].removesuffix(": ")[:500]
+        if report.stack:
+            place = report.stack[-1]
+            reason += f", at {os.path.basename(place.filename)}:{place.lineno}"
+        self.abandon(reason.encode(errors="backslashreplace").decode())
+
+    def _print(self, error: BaseException, report: traceback.TracebackException) -> None:
+        # Within __exit__, a traceback has not yet reached the callers of the `with` block.
+        if error.__traceback__ and (caller := error.__traceback__.tb_frame.f_back):
+            report.stack[:0] = traceback.extract_stack(caller)
+        text = f"rankwise: rank {self.rank} leaves the job with an exception\n"
+        text += "".join(report.format())
+        for stream in (sys.stdout, sys.stderr):
+            with contextlib.suppress(AttributeError, OSError, ValueError):  # None, or closed.
+                stream.flush()
+        # Past sys.stderr, which PyTorch's hook swaps for a buffer, and in one piece.
+        with contextlib.suppress(OSError):
+            os.write(2, text.encode(errors="backslashreplace"))
+            self._reported = error

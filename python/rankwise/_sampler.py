@@ -1,0 +1,107 @@
+"""The sampler, as Python's loops and PyTorch's DataLoader take it."""
+
+import json
+import sys
+from collections.abc import Iterator, Mapping
+from types import FrameType
+from typing import Any
+
+from rankwise import _core
+
+
+class DistributedSampler:
+    """Deals the indices 0 to items - 1 to a group's ranks, in a new order each epoch.
+
+    The order depends on the seed and the epoch, never on the number of ranks. Every member makes
+    the sampler with the same values; without a seed, rank 0 draws one for all. Iterating gives this
+    rank's share of each batch that is left of the epoch, as a list:
+
+        DataLoader(dataset, batch_sampler=sampler)
+    """
+
+    def __init__(
+        self,
+        group: _core.Communicator,
+        items: int,
+        global_batch_size: int,
+        *,
+        shuffle: bool = True,
+        seed: int | None = None,
+        drop_last: bool = False,
+    ) -> None:
+        self._sampler = _core.Sampler(group, items, global_batch_size, shuffle, seed, drop_last)
+        self._last_batch: _core.SampleBatch | None = None
+        self._loader: dict[str, Any] | None = None  # The variables of one that is reading ahead.
+        self._used = 0  # Of the batches that it has yielded, those that _sampler has passed.
+
+    @property
+    def epoch(self) -> int:
+        """That of the next batch."""
+        return self._caught_up().epoch
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return self._sampler.steps_per_epoch
+
+    @property
+    def last_batch(self) -> _core.SampleBatch | None:
+        """The batch that the loop is working on, even where a DataLoader has read ahead."""
+        self._caught_up()
+        return self._last_batch
+
+    def __len__(self) -> int:
+        return self.steps_per_epoch
+
+    def __iter__(self) -> Iterator[list[int]]:
+        self._forget_loader()
+        return self._rest_of_epoch()
+
+    def next_batch(self, *, location: str | None = None) -> _core.SampleBatch:
+        """The next batch, of this epoch or the next, by default on the context's target."""
+        self._forget_loader()
+        self._last_batch = self._sampler.next(location)
+        return self._last_batch
+
+    def state_dict(self) -> dict[str, Any]:
+        """The same on every rank. It counts the batches that the loop has received as used."""
+        return dict(json.loads(self._caught_up().state()))
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Every member passes the same state, which may be of another group and batch size."""
+        self._forget_loader()
+        self._sampler.restore(json.dumps(dict(state)))
+        self._last_batch = None
+
+    def _rest_of_epoch(self) -> Iterator[list[int]]:
+        epoch = self.epoch
+        self._loader, self._used = _loader_with_workers(), 0
+        ahead = self._sampler.copy() if self._loader else None
+        while (ahead or self._sampler).epoch == epoch:
+            batch = ahead.next("cpu") if ahead else self.next_batch(location="cpu")
+            yield batch.indices.numpy().tolist()
+
+    def _caught_up(self) -> _core.Sampler:
+        while self._loader and self._used < self._loader["_num_yielded"]:
+            self._last_batch = self._sampler.next("cpu")
+            self._used += 1
+        return self._sampler
+
+    def _forget_loader(self) -> None:
+        self._caught_up()
+        self._loader = None
+
+
+def _loader_with_workers() -> dict[str, Any] | None:
+    """The variables of the DataLoader's iterator that is asking for a batch, if it has workers.
+
+    It takes batches long before the loop does, and never tells a sampler which were used. Its
+    variables do, and holding them, unlike holding it, does not keep its workers running.
+    """
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        if frame.f_code.co_name == "_next_index":
+            asker = frame.f_locals.get("self")
+            if type(asker).__name__ == "_MultiProcessingDataLoaderIter":
+                return vars(asker)
+        frame = frame.f_back
+    return None

@@ -1,0 +1,175 @@
+#include "rankwise/parallel/job.h"
+
+#include <csignal>
+
+#include "arguments.h"
+#include "call_site.h"
+#include "gil.h"
+#include "rankwise/context/launcher.h"
+#include "work.h"
+
+namespace rankwise::python {
+namespace {
+
+// MPI's start cannot be interrupted, so while ranks wait there, Ctrl-C ends the process at once.
+class FatalInterrupt {
+ public:
+  FatalInterrupt() {
+    const nb::module_ signals = nb::module_::import_("signal");
+    if (!internal::FindLauncher() ||
+        !signals.attr("getsignal")(SIGINT).is(signals.attr("default_int_handler"))) {
+      return;
+    }
+    const struct sigaction fatal = {};
+    sigaction(SIGINT, &fatal, &pythons_.emplace());
+  }
+  ~FatalInterrupt() {
+    if (pythons_) sigaction(SIGINT, &*pythons_, nullptr);
+  }
+
+ private:
+  std::optional<struct sigaction> pythons_;
+};
+
+// The base of rankwise.Job.
+class HeldJob {
+ public:
+  explicit HeldJob(bool host_only)
+      : job_(Join(host_only)),
+        world(job_->world()),
+        local_rank(job_->local_rank()),
+        location(job_->location()) {}
+
+  // A job that nobody closed ends in exit(), which knows the exit status, and which comes after
+  // every atexit function of Python's.
+  ~HeldJob() {
+    [[maybe_unused]] static const void* volatile kept = nullptr;
+    if (job_) kept = new std::shared_ptr(std::move(job_));
+  }
+
+  bool closed() const { return !job_; }
+
+  // Runs `body` without the GIL, so another thread may close the job meanwhile.
+  template <class Body>
+  auto With(const Body& body) const {
+    if (!job_) Throw<RuntimeError>("the job has ended");
+    const CallSite site = CallersSite();
+    const std::shared_ptr<Job> job = job_;
+    return WithoutGil([&] { return body(*job, site); });
+  }
+
+  void End(const std::optional<std::string>& trouble) {
+    if (!job_) return;
+    std::shared_ptr<Job> job = job_;
+    bool ended = false;
+    try {
+      WithoutGil([&] {
+        trouble ? job->Abandon(*trouble) : job->Close();
+        ended = true;
+      });
+    } catch (...) {
+      if (ended) job_.reset();  // A signal handler has raised.
+      throw;
+    }
+    job_.reset();
+    ReleaseEndedCalls(/*all=*/true);
+  }
+
+ private:
+  static std::shared_ptr<Job> Join(bool host_only) {
+    const FatalInterrupt fatal;
+    return WithoutGil([&] { return std::make_shared<Job>(JobOptions{.host_only = host_only}); });
+  }
+
+  std::shared_ptr<Job> job_;
+
+ public:
+  const Communicator world;
+  const int local_rank;
+  const Location location;
+};
+
+GroupOptions OptionsOf(bool host_only, bool overlap_transfers, nb::handle timeout) {
+  return {.host_only = host_only,
+          .overlap_transfers = overlap_transfers,
+          .timeout = timeout.is_none() ? std::nullopt : std::optional(ToTimeout(timeout))};
+}
+
+Communicator NewGroup(const HeldJob& self, const std::string& name, const std::vector<int>& ranks,
+                      bool host_only, bool overlap_transfers, nb::handle timeout) {
+  const GroupOptions options = OptionsOf(host_only, overlap_transfers, timeout);
+  return self.With(
+      [&](Job& job, CallSite site) { return job.NewGroup(name, ranks, options, site); });
+}
+
+std::optional<Communicator> Split(const HeldJob& self, const Communicator& parent,
+                                  const std::string& name, std::optional<int> color, int key,
+                                  bool host_only, bool overlap_transfers, nb::handle timeout) {
+  const GroupOptions options = OptionsOf(host_only, overlap_transfers, timeout);
+  return self.With([&](Job& job, CallSite site) {
+    return job.Split(parent, name, color.value_or(-1), key, options, site);
+  });
+}
+
+Mesh NewMesh(const HeldJob& self, const nb::dict& sizes, bool host_only, bool overlap_transfers,
+             nb::handle timeout) {
+  const GroupOptions options = OptionsOf(host_only, overlap_transfers, timeout);
+  std::vector<MeshAxis> axes;
+  for (const auto [name, size] : sizes) {
+    MeshAxis& axis = axes.emplace_back();
+    if (!nb::try_cast(name, axis.name) || !nb::try_cast(size, axis.size)) {
+      Throw<TypeError>("a mesh's axes map names to sizes, unlike {}", nb::repr(sizes).c_str());
+    }
+  }
+  return self.With([&](Job& job, CallSite site) { return job.NewMesh(axes, options, site); });
+}
+
+void DestroyGroup(const HeldJob& self, const Communicator& group) {
+  self.With([&](Job& job, CallSite site) { job.DestroyGroup(group, site); });
+  ReleaseEndedCalls(/*all=*/true);
+}
+
+void BindMesh(nb::module_& module) {
+  nb::class_<Mesh>(module, "Mesh")
+      .def("__getitem__", &Mesh::operator[], "axis"_a)
+      .def_prop_ro("axes",
+                   [](const Mesh& self) {
+                     nb::dict sizes;
+                     for (const MeshAxis& axis : self.plan().axes())
+                       sizes[nb::cast(axis.name)] = axis.size;
+                     return sizes;
+                   })
+      .def("__repr__", [](const Mesh& self) {
+        return fmt::format("<rankwise.Mesh {}>", self.plan().ToString());
+      });
+}
+
+}  // namespace
+
+void BindJob(nb::module_& module) {
+  using Self = const HeldJob&;
+  BindMesh(module);
+  const auto host_only = "host_only"_a = false;
+  const auto overlap = "overlap_transfers"_a = false;
+  const auto timeout = "timeout"_a = nb::none();
+  const nb::kw_only named;
+  nb::class_<HeldJob>(module, "Job")
+      .def(nb::init<bool>(), named, host_only)
+      .def_prop_ro("rank", [](Self self) { return self.world.rank(); })
+      .def_prop_ro("size", [](Self self) { return self.world.size(); })
+      .def_prop_ro("local_rank", [](Self self) { return self.local_rank; })
+      .def_prop_ro("location", [](Self self) { return NameOf(self.location); })
+      .def_prop_ro("world", [](Self self) { return self.world; })
+      .def_prop_ro("closed", &HeldJob::closed)
+      .def("new_group", NewGroup, "name"_a, "ranks"_a, named, host_only, overlap, timeout)
+      .def("split", Split, "parent"_a, "name"_a, named, "color"_a.none(), "key"_a = 0, host_only,
+           overlap, timeout)
+      .def("new_mesh", NewMesh, "axes"_a, named, host_only, overlap, timeout)
+      .def("destroy_group", DestroyGroup, "group"_a)
+      .def("close", [](HeldJob& self) { self.End(std::nullopt); })
+      .def(
+          "abandon", [](HeldJob& self, const std::string& reason) { self.End(reason); },
+          "reason"_a);
+}
+
+}  // namespace rankwise::python

@@ -1,0 +1,69 @@
+#include "work.h"
+
+#include <deque>
+
+#include "gil.h"
+
+namespace rankwise::python {
+namespace {
+
+struct DroppedWork {
+  Work work;
+  std::unique_ptr<Borrowed> memory;
+};
+
+// Guarded by the GIL. Never destroyed, since calls may outlast the interpreter.
+std::deque<DroppedWork>& Dropped() {
+  static auto& dropped = *new std::deque<DroppedWork>;
+  return dropped;
+}
+
+}  // namespace
+
+void ReleaseEndedCalls(bool all) {
+  std::deque<DroppedWork>& dropped = Dropped();
+  // Releasing an array can run Python code that comes back here, so each is taken out first.
+  for (size_t misses = all ? dropped.size() : 2; misses > 0 && !dropped.empty();) {
+    DroppedWork oldest = std::move(dropped.front());
+    dropped.pop_front();
+    if (oldest.work.HasEnded()) continue;
+    dropped.push_back(std::move(oldest));
+    --misses;
+  }
+}
+
+HeldWork::~HeldWork() {
+  if (memory_ && !work_.HasEnded()) Dropped().push_back({std::move(work_), std::move(memory_)});
+}
+
+void HeldWork::Wait(nb::handle stream) {
+  if (!streams_.on_gpu()) return Synchronize();
+  const CallStreams::Waiting waiting =
+      stream.is_none() ? streams_.WaitingNow()
+                       : CallStreams::Waiting{{ToStream(stream).stream}, /*covers_arrays=*/false};
+  WithoutGil([&] {
+    for (const Stream each : waiting.streams) work_.Wait(each);
+  });
+  if (waiting.covers_arrays) memory_.reset();
+}
+
+void HeldWork::Synchronize() {
+  WithoutGil([&] { work_.Synchronize(); });
+  memory_.reset();
+  ReleaseEndedCalls();
+}
+
+bool HeldWork::IsComplete() {
+  if (!WithoutGil([&] { return work_.IsComplete(); })) return false;
+  memory_.reset();
+  return true;
+}
+
+void BindWork(nb::module_& module) {
+  nb::class_<HeldWork>(module, "Work")
+      .def("wait", &HeldWork::Wait, "stream"_a = nb::none())
+      .def("synchronize", &HeldWork::Synchronize)
+      .def("is_complete", &HeldWork::IsComplete);
+}
+
+}  // namespace rankwise::python
