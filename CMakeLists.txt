@@ -36,6 +36,7 @@ if(NOT SKBUILD) # A wheel has a layout of its own.
 endif()
 
 if(RANKWISE_BUILD_PYTHON)
+  find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
   add_subdirectory(python)
 endif()
 

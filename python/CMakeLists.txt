@@ -1,23 +1,19 @@
 # The target rankwise_python makes the package importable with PYTHONPATH=<build>/python.
 
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
 set(package ${CMAKE_CURRENT_BINARY_DIR}/rankwise)
 
-# nanobind's own sources do not compile as one.
-set(unity "${CMAKE_UNITY_BUILD}")
-set(CMAKE_UNITY_BUILD OFF)
 nanobind_add_module(rankwise_python NB_SUPPRESS_WARNINGS
                     src/arguments.cc src/array.cc src/call_site.cc src/collectives.cc src/context.cc
                     src/gil.cc src/job.cc src/module.cc src/ops.cc src/producer.cc src/sampler.cc
                     src/streams.cc src/tensor.cc src/work.cc)
 target_link_libraries(rankwise_python PRIVATE rankwise fmt::fmt)
 target_compile_definitions(rankwise_python PRIVATE RANKWISE_VERSION="${PROJECT_VERSION}")
-set_target_properties(rankwise_python PROPERTIES
-                      OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package} UNITY_BUILD "${unity}")
+set_target_properties(rankwise_python PROPERTIES OUTPUT_NAME _core
+                                                 LIBRARY_OUTPUT_DIRECTORY ${package})
 
 if(RANKWISE_HAS_CUDA)
   set(gpu_libraries "libcudart.so.${CUDAToolkit_VERSION_MAJOR} libnccl.so.2")

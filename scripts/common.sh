@@ -64,6 +64,23 @@ install_test_packages() {
     git:git iproute2:ip pkgconf:pkg-config graphviz:dot python3-numpy "$@"
 }
 
+# Sets `python` to PYTHON, or else to an environment that has pyproject.toml's dev group.
+use_python() {
+  python=${PYTHON:-$root/.cache/python/bin/python}
+  [[ -z ${PYTHON:-} ]] || return 0
+  install_packages python3-dev python3-venv
+  mkdir -p "$root/.cache"
+  (
+    flock 9 # The linters and the tests may start together.
+    cd "$root"
+    [[ -x .cache/python/bin/uv ]] || {
+      say "installing PyTorch and the Python tools in .cache/python, which takes 6 GB"
+      python3 -m venv .cache/python && "$python" -m pip install --quiet uv==0.14.0
+    }
+    .cache/python/bin/uv pip install --quiet --no-cache --python "$python" --group dev
+  ) 9>"$root/.cache/python.lock" >&2
+}
+
 # Prints the number of GPUs that a CUDA program would see.
 count_gpus() {
   local count visible

@@ -18,3 +18,6 @@ endif()
 add_subdirectory(training)
 add_subdirectory(faults)
 add_subdirectory(options)
+if(RANKWISE_BUILD_PYTHON AND NOT RANKWISE_SANITIZE) # Python cannot load an instrumented library.
+  add_subdirectory(python)
+endif()

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from types import FrameType
 from typing import Any
 
-from rankwise import _core
+from rankwise import _core, _errors
 
 
 class DistributedSampler:
@@ -56,6 +56,11 @@ class DistributedSampler:
         self._forget_loader()
         return self._rest_of_epoch()
 
+    def set_epoch(self, epoch: int) -> None:
+        """Goes to the start of `epoch`, unless the next batch is in it. Epochs also turn unasked."""
+        self._forget_loader()
+        self._sampler.set_epoch(epoch)
+
     def next_batch(self, *, location: str | None = None) -> _core.SampleBatch:
         """The next batch, of this epoch or the next, by default on the context's target."""
         self._forget_loader()
@@ -99,6 +104,11 @@ def _loader_with_workers() -> dict[str, Any] | None:
     """
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
+        if frame.f_code.co_qualname == "BatchSampler.__iter__":
+            raise _errors.ValueError(
+                "rankwise: the sampler makes whole batches, so give it to a DataLoader as "
+                "batch_sampler, with no batch_size"
+            )
         if frame.f_code.co_name == "_next_index":
             asker = frame.f_locals.get("self")
             if type(asker).__name__ == "_MultiProcessingDataLoaderIter":

@@ -33,7 +33,7 @@ std::optional<DType> DTypeOf(std::string_view letter, int64_t bytes) {
   return letter == "?" ? as(Bool) : std::nullopt;
 }
 
-// The first line of the error that Python has set, which is cleared unless it is an interrupt.
+// The first line of an array's reason for not sharing. What is no such reason is thrown again.
 std::string Complaint(const nb::python_error& error) {
   if (!error.matches(PyExc_Exception) || error.matches(PyExc_MemoryError)) throw error;
   const std::string text = nb::str(error.value()).c_str();
@@ -81,8 +81,19 @@ void Array::Borrow(nb::handle object, Role role, const HeldStream& stream) {
   } catch (const nb::python_error& error) {
     Refuse<TypeError>("does not share its memory: {}", Complaint(error));
   }
-  if (producer.is_negated.is_valid() && producer.is_negated(object).is(Py_True)) {
+  if (producer.library == Producer::Library::kTorch) CheckTorchTensor();
+}
+
+// PyTorch exports both of these without a word.
+void Array::CheckTorchTensor() const {
+  if (source_.producer->is_negated(object_).is(Py_True)) {
     Refuse<ValueError>("is a negated view; pass its resolve_neg()");
+  }
+  // Once its storage has been freed, a view's address is its offset alone. Few others are so low.
+  const auto address = reinterpret_cast<intptr_t>(view_.data());
+  if (address > 0 && address < intptr_t{1} << 40 &&
+      address == nb::cast<int64_t>(object_.attr("storage_offset")()) * SizeOf(view_.dtype())) {
+    Refuse<ValueError>("has no memory");
   }
 }
 

@@ -46,6 +46,7 @@ class Array {
  private:
   bool BorrowBuffer();
   void BorrowCapsule(const Producer& producer);
+  void CheckTorchTensor() const;
   void Adopt(dlpack::Versioned* tensor);
   void Describe(const dlpack::Description& description);
   template <class Extent>

@@ -31,7 +31,7 @@ struct Producer {
   bool has_buffer = false;
   bool has_dlpack = false;
   const char* flaw = nullptr;  // Why the memory of such an array is not its values.
-  nb::object is_negated;       // Asks an array whether its values are its memory's negatives.
+  nb::object is_negated;       // PyTorch's Tensor.is_neg.
 };
 
 // CuPy's current stream, if CuPy is loaded.

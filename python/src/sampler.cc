@@ -51,6 +51,7 @@ void BindSampler(nb::module_& module) {
            "seed"_a.none(), "drop_last"_a)
       .def_prop_ro("epoch", &DistributedSampler::epoch)
       .def_prop_ro("steps_per_epoch", &DistributedSampler::steps_per_epoch)
+      .def("set_epoch", &DistributedSampler::SetEpoch, "epoch"_a)
       .def("copy", [](const DistributedSampler& self) { return self; })
       .def("next", NextBatch, "location"_a.none())
       .def("state", [](const DistributedSampler& self) { return self.state().ToJson(); })

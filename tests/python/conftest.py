@@ -53,6 +53,7 @@ def launch(tmp_path_factory):
 
     The program is a module's function, which gets the arguments as strings, or a script's Path, or
     a script's text. `launcher` is "mpirun", "rankwise", or None for one process on its own.
+    `python` is an interpreter that has the package installed.
     """
 
     def run(
@@ -64,10 +65,16 @@ def launch(tmp_path_factory):
         check=True,
         timeout=120,
         launcher="mpirun",
+        python=None,
     ):
         folder = tmp_path_factory.mktemp("ranks")
         environment = os.environ | LOOPBACK | {"OMP_NUM_THREADS": "1"}
-        _prepend(environment, "PYTHONPATH", BUILD / "python")
+        # Two of Open MPI 4's launchers that start together race to make one folder.
+        environment["OMPI_MCA_orte_tmpdir_base"] = str(folder)
+        if python is None:
+            _prepend(environment, "PYTHONPATH", BUILD / "python")
+        else:
+            environment.pop("PYTHONPATH", None)
         if simulated_gpu:
             # The simulated library stands in under the real one's name.
             for name in (BUILD / "lib").glob("librankwise.so*"):
@@ -76,10 +83,16 @@ def launch(tmp_path_factory):
             environment["RANKWISE_DEVICE_TARGET"] = "GPU"
         start = {
             "mpirun": [ROOT / "scripts/mpirun-local", "-n", ranks],
-            "rankwise": [BUILD / "bin/rankwise", "run", "-n", ranks],
+            "rankwise": [
+                (python.parent if python else BUILD / "bin") / "rankwise",
+                "run",
+                "-n",
+                ranks,
+            ],
             None: [],
         }[launcher]
-        command = [*map(str, [*start, sys.executable, _script_for(program, folder), *arguments])]
+        script = _script_for(program, folder)
+        command = [*map(str, [*start, python or sys.executable, script, *arguments])]
         with subprocess.Popen(
             command,
             cwd=folder,

@@ -140,6 +140,11 @@ SampleBatch DistributedSampler::Next(const SampleOptions& options) {
   return batch;
 }
 
+void DistributedSampler::SetEpoch(int64_t epoch) {
+  if (epoch < 0 || epoch > kLastEpoch) Throw<ValueError>("an epoch is 0 to 2^62, not {}", epoch);
+  if (std::exchange(state_.epoch, epoch) != epoch) state_.position = 0;
+}
+
 void DistributedSampler::TurnEpochIfSpent() {
   if (state_.items - state_.position >= (options_.drop_last ? batch_size_ : 1)) return;
   ++state_.epoch;

@@ -49,6 +49,8 @@ class DistributedSampler {
 
   int64_t epoch() const { return state_.epoch; }  // Of the next batch.
   int64_t steps_per_epoch() const;
+  // Goes to the start of `epoch`, unless the next batch is in it. Every member does the same.
+  void SetEpoch(int64_t epoch);
 
   // The same on every rank. It counts every batch that has been handed out as used.
   const SamplerState& state() const { return state_; }
