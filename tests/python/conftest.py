@@ -80,6 +80,8 @@ def launch(tmp_path_factory):
             for name in (BUILD / "lib").glob("librankwise.so*"):
                 (folder / name.name).symlink_to(BUILD / "lib/librankwise_simulated.so")
             _prepend(environment, "LD_LIBRARY_PATH", folder)
+            # Its kernels' indices are in static thread-local storage, which must have room.
+            _prepend(environment, "GLIBC_TUNABLES", "glibc.rtld.optional_static_tls=16384")
             environment["RANKWISE_DEVICE_TARGET"] = "GPU"
         start = {
             "mpirun": [ROOT / "scripts/mpirun-local", "-n", ranks],

@@ -34,7 +34,7 @@ class Stream:
     def held_up(self):
         opened = threading.Event()
         wait = CFUNCTYPE(None, c_void_p)(lambda _: opened.wait())
-        _callbacks.append(wait)
+        _kept.append(wait)
         cuda("cudaLaunchHostFunc", self.handle, wait, None)
         try:
             yield
@@ -48,7 +48,7 @@ class Stream:
         cuda("cudaMemcpyAsync", c_void_p(target), c_void_p(source), c_size_t(size), 4, self.handle)
 
 
-_callbacks = []
+_kept = []
 current = types.SimpleNamespace(stream=None)
 
 
@@ -71,6 +71,7 @@ class Array:
 
     def __init__(self, count):
         self._tensor = rankwise.ops.range(0, count, 1, dtype="float32")
+        _kept.append(self._tensor)  # Their allocators never give memory back to CUDA.
         rankwise.synchronize()
         self._address = address_in(self._export())
         self._count = count

@@ -15,7 +15,16 @@ import rankwise
 from rankwise import Call
 
 OPERATORS = {"sum": np.add, "product": np.multiply, "min": np.minimum, "max": np.maximum}
-KINDS = "all_reduce reduce broadcast all_gather gather scatter reduce_scatter all_to_all".split()
+KINDS = [
+    "all_reduce",
+    "reduce",
+    "broadcast",
+    "all_gather",
+    "gather",
+    "scatter",
+    "reduce_scatter",
+    "all_to_all",
+]
 
 
 def draw_call(random, kind, rank, size):

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from conftest import BUILD, ROOT
 
-SOURCES = "CMakeLists.txt LICENSE README.md cmake pyproject.toml python src".split()
+SOURCES = ["CMakeLists.txt", "LICENSE", "README.md", "cmake", "pyproject.toml", "python", "src"]
 # With these as the build under test has them, a compiler cache already holds most of the work.
 SETTINGS = (
     r"^(RANKWISE_(?:CUDA|WERROR)|CMAKE_CUDA_ARCHITECTURES|CMAKE_\w+_LAUNCHER|NCCL_\w+):\w+=(.*)"
@@ -21,7 +21,7 @@ SETTINGS = (
 
 def run(*command, **options):
     result = subprocess.run(
-        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options
+        command, check=False, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options
     )
     assert result.returncode == 0, result.stdout
     return result.stdout

@@ -19,7 +19,7 @@ def test_an_epoch_holds_every_item_once(world):
     sampler = DistributedSampler(world, 10, 4, seed=1)
     first, second = list(sampler), list(sampler)
     assert [len(batch) for batch in first] == [4, 4, 2] and len(sampler) == 3
-    assert sorted(sum(first, [])) == sorted(sum(second, [])) == list(range(10))
+    assert sorted(np.concatenate(first)) == sorted(np.concatenate(second)) == list(range(10))
     assert first != second and sampler.epoch == 2
     batch = sampler.next_batch()
     assert (batch.epoch, batch.step, batch.global_size, batch.offset) == (2, 0, 4, 0)

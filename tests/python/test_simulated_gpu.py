@@ -112,7 +112,7 @@ def check_an_op_follows_its_input_and_its_consumer_follows_it(world, gpu):
     assert result.tolist() == [3, 2, 1]
 
     with producer.held_up():
-        capsule = ops.reverse_v2(x, 0).__dlpack__(stream=consumer.ptr)
+        ops.reverse_v2(x, 0).__dlpack__(stream=consumer.ptr)
         let_wrong_orders_show()
         assert not consumer.is_idle()
 
