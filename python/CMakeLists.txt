@@ -18,7 +18,7 @@ set_target_properties(rankwise_python PROPERTIES OUTPUT_NAME _core
 if(RANKWISE_HAS_CUDA)
   set(gpu_libraries "libcudart.so.${CUDAToolkit_VERSION_MAJOR} libnccl.so.2")
 endif()
-file(CONFIGURE OUTPUT ${package}/gpu_libraries.txt CONTENT "${gpu_libraries}\n")
+file(CONFIGURE OUTPUT ${package}/_build.py CONTENT "GPU_LIBRARIES = '${gpu_libraries}'.split()\n")
 
 if(SKBUILD)
   set_property(TARGET rankwise PROPERTY VERSION) # A wheel cannot hold links.
@@ -27,7 +27,7 @@ if(SKBUILD)
                         INSTALL_RPATH $ORIGIN INSTALL_RPATH_USE_LINK_PATH ON)
   install(TARGETS rankwise rankwise_python rankwise_command
           LIBRARY DESTINATION rankwise RUNTIME DESTINATION rankwise)
-  install(FILES ${package}/gpu_libraries.txt DESTINATION rankwise)
+  install(FILES ${package}/_build.py DESTINATION rankwise)
 else()
   file(GLOB entries CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/rankwise rankwise/*)
   list(REMOVE_ITEM entries __pycache__)

@@ -4,7 +4,9 @@ with rankwise.Job() as job:
     job.world.all_reduce(gradients, op="average")
 """
 
+import concurrent
 import os
+import threading
 
 from rankwise import _libraries
 
@@ -56,3 +58,5 @@ __all__ = [
 ]
 
 skip_frames_in(os.path.dirname(__file__))
+skip_frames_in(os.path.dirname(concurrent.__file__))
+skip_frames_in(threading.__file__)

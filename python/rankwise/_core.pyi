@@ -27,8 +27,8 @@ def get_context(name: str) -> Any: ...
 def reset_context() -> None:
     """Forgets what code has set, and reads the environment again."""
 
-def skip_frames_in(folder: str | os.PathLike[str]) -> None:
-    """Has reports name the caller of code under `folder`, rather than that code."""
+def skip_frames_in(path: str | os.PathLike[str]) -> None:
+    """Has reports name the caller of the code in a folder or file, rather than that code."""
 
 def synchronize(stream: Stream = None) -> None:
     """Blocks until the stream is idle and its collectives are verified. None is CUDA's default."""

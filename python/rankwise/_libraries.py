@@ -6,10 +6,12 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+from rankwise._build import GPU_LIBRARIES
+
 
 def share_with_pytorch() -> None:
     """Loads the copies that PyTorch would load, which may not work with the system's older ones."""
-    for name in Path(__file__).with_name("gpu_libraries.txt").read_text().split():
+    for name in GPU_LIBRARIES:
         try:
             ctypes.CDLL(name, os.RTLD_NOLOAD)
         except OSError:

@@ -30,6 +30,7 @@ class DistributedSampler:
         drop_last: bool = False,
     ) -> None:
         self._sampler = _core.Sampler(group, items, global_batch_size, shuffle, seed, drop_last)
+        self._ranks, self._batch_size, self._drop_last = group.size, global_batch_size, drop_last
         self._last_batch: _core.SampleBatch | None = None
         self._loader: dict[str, Any] | None = None  # The variables of one that is reading ahead.
         self._used = 0  # Of the batches that it has yielded, those that _sampler has passed.
@@ -78,8 +79,10 @@ class DistributedSampler:
         self._last_batch = None
 
     def _rest_of_epoch(self) -> Iterator[list[int]]:
-        epoch = self.epoch
-        self._loader, self._used = _loader_with_workers(), 0
+        epoch, loader = self.epoch, _asking_loader()
+        if getattr(loader.get("_collate_fn"), "__name__", "") == "default_collate":
+            self._refuse_empty_shares()
+        self._loader, self._used = loader if loader.get("_num_workers") else None, 0
         ahead = self._sampler.copy() if self._loader else None
         while (ahead or self._sampler).epoch == epoch:
             batch = ahead.next("cpu") if ahead else self.next_batch(location="cpu")
@@ -95,12 +98,23 @@ class DistributedSampler:
         self._caught_up()
         self._loader = None
 
+    def _refuse_empty_shares(self) -> None:
+        """Now and on every rank, rather than with an IndexError on some as the epoch ends."""
+        state = self.state_dict()
+        rest = 0 if self._drop_last else (state["items"] - state["position"]) % self._batch_size
+        if (smallest := rest or self._batch_size) < self._ranks:
+            raise _errors.ValueError(
+                f"rankwise: a batch of {smallest} leaves some of the {self._ranks} ranks no item, "
+                "which the DataLoader cannot collate; choose another batch size, drop_last, or a "
+                "collate_fn that takes an empty list"
+            )
 
-def _loader_with_workers() -> dict[str, Any] | None:
-    """The variables of the DataLoader's iterator that is asking for a batch, if it has workers.
 
-    It takes batches long before the loop does, and never tells a sampler which were used. Its
-    variables do, and holding them, unlike holding it, does not keep its workers running.
+def _asking_loader() -> dict[str, Any]:
+    """The variables of the DataLoader's iterator that is asking for a batch, if one is.
+
+    With workers it takes batches long before the loop does, and never tells a sampler which were
+    used. Its variables do, and holding them, unlike holding it, does not keep its workers running.
     """
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
@@ -109,9 +123,9 @@ def _loader_with_workers() -> dict[str, Any] | None:
                 "rankwise: the sampler makes whole batches, so give it to a DataLoader as "
                 "batch_sampler, with no batch_size"
             )
-        if frame.f_code.co_name == "_next_index":
-            asker = frame.f_locals.get("self")
-            if type(asker).__name__ == "_MultiProcessingDataLoaderIter":
-                return vars(asker)
+        if frame.f_code.co_qualname == "_BaseDataLoaderIter._next_index":
+            asker = frame.f_locals["self"]
+            # Other packages' loaders, such as torchdata's, allow for reading ahead themselves.
+            return vars(asker) if type(asker).__module__.startswith("torch.") else {}
         frame = frame.f_back
-    return None
+    return {}

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "arguments.h"
+#include "gil.h"
 
 namespace rankwise::python {
 namespace {
@@ -20,7 +21,7 @@ struct KnownSite {
 struct Sites {
   std::array<KnownSite, 512> known;
   std::set<std::string> files;  // A CallSite's file lasts as long as the process.
-  std::vector<std::string> skipped_folders;
+  std::vector<std::string> skipped_paths;
 };
 
 Sites& TheSites() {
@@ -38,31 +39,47 @@ const KnownSite& SiteOf(PyFrameObject* frame) {
   if (entry.code.is(held) && entry.instruction == instruction) return entry;
 
   const std::string& file = *sites.files.insert(ToPath(code->co_filename)).first;
-  const auto holds_file = [&](const std::string& folder) { return file.starts_with(folder); };
+  const auto holds_file = [&](const std::string& path) {
+    return file == path || (file.starts_with(path) && file[path.size()] == '/');
+  };
   entry = {std::move(held), instruction, CallSite(file.c_str(), PyFrame_GetLineNumber(frame)),
-           std::ranges::any_of(sites.skipped_folders, holds_file)};
+           std::ranges::any_of(sites.skipped_paths, holds_file)};
   return entry;
+}
+
+// Takes over the reference to `frame`, which may be null.
+std::optional<CallSite> FirstUnskipped(PyFrameObject* frame) {
+  for (nb::object held; frame != nullptr; frame = PyFrame_GetBack(frame)) {
+    held = nb::steal(reinterpret_cast<PyObject*>(frame));
+    if (const KnownSite& known = SiteOf(frame); !known.skipped) return known.site;
+  }
+  return std::nullopt;
+}
+
+PyFrameObject* MainThreadsFrame() {
+  const nb::dict frames = nb::cast<nb::dict>(nb::module_::import_("sys").attr("_current_frames")());
+  PyObject* const frame = PyDict_GetItem(frames.ptr(), nb::int_(MainThread()).ptr());
+  return reinterpret_cast<PyFrameObject*>(Py_XNewRef(frame));
 }
 
 }  // namespace
 
 CallSite CallersSite() {
-  PyFrameObject* frame = PyEval_GetFrame();
-  if (frame == nullptr) return CallSite("native code", 0);
-  const KnownSite& innermost = SiteOf(frame);
-  const CallSite fallback = innermost.site;
-  if (!innermost.skipped) return fallback;
-  for (nb::object held; (frame = PyFrame_GetBack(frame)) != nullptr;) {
-    held = nb::steal(reinterpret_cast<PyObject*>(frame));
-    if (const KnownSite& outer = SiteOf(frame); !outer.skipped) return outer.site;
+  CallSite innermost("native code", 0);
+  if (PyFrameObject* const frame = PyEval_GetFrame()) {
+    const KnownSite& known = SiteOf(frame);
+    if (!known.skipped) return known.site;
+    innermost = known.site;
+    if (const auto site = FirstUnskipped(PyFrame_GetBack(frame))) return *site;
   }
-  return fallback;
+  // A library's own thread, such as autograd's, works for the main one.
+  return FirstUnskipped(MainThreadsFrame()).value_or(innermost);
 }
 
-void SkipFramesIn(nb::handle folder) {
-  std::string prefix = ToPath(folder);
-  if (!prefix.ends_with('/')) prefix += '/';
-  TheSites().skipped_folders.push_back(std::move(prefix));
+void SkipFramesIn(nb::handle path) {
+  std::string skipped = ToPath(path);
+  while (skipped.ends_with('/')) skipped.pop_back();
+  TheSites().skipped_paths.push_back(std::move(skipped));
   TheSites().known.fill({});
 }
 

@@ -5,9 +5,9 @@
 
 namespace rankwise::python {
 
-// The innermost line of Python that lies in no skipped folder or, with none, the innermost of all.
+// The innermost line that is not skipped, of this thread or else of the main one.
 CallSite CallersSite();
 
-void SkipFramesIn(nb::handle folder);
+void SkipFramesIn(nb::handle path);  // A folder or a file.
 
 }  // namespace rankwise::python

@@ -37,6 +37,8 @@ void AnswerSignalsInWaits() {
   });
 }
 
+unsigned long MainThread() { return main_thread; }
+
 Unlocked::Unlocked() {
   if (current_stretch != nullptr) {
     Throw<RuntimeError>(

@@ -12,6 +12,7 @@ namespace rankwise::python {
 
 // From now on, long waits on the main thread run Python's signal handlers.
 void AnswerSignalsInWaits();
+unsigned long MainThread();  // Its ident.
 
 // A stretch of this thread's time without the GIL.
 class Unlocked {

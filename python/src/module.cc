@@ -32,7 +32,7 @@ void Bind(nb::module_& module) {
   AnswerSignalsInWaits();
 
   module.attr("__version__") = RANKWISE_VERSION;
-  module.def("skip_frames_in", SkipFramesIn, "folder"_a);
+  module.def("skip_frames_in", SkipFramesIn, "path"_a);
   BindContext(module);
   BindTensor(module);
   BindOps(module);

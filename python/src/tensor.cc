@@ -67,8 +67,9 @@ nb::object ToArray(const HeldTensor& held, nb::handle dtype, nb::handle copy) {
     Throw<ValueError>("NumPy cannot reach a tensor on the GPU without a copy");
   }
   const nb::object array = ToNumpy(held);
-  if (dtype.is_none() && !copy.is(Py_True)) return array;
-  return nb::module_::import_("numpy").attr("array")(array, "dtype"_a = dtype, "copy"_a = copy);
+  const nb::module_ numpy = nb::module_::import_("numpy");
+  return copy.is_none() ? numpy.attr("asarray")(array, dtype)
+                        : numpy.attr("array")(array, dtype, "copy"_a = copy);
 }
 
 // Makes the tensor ready for the consumer's stream, which DLPack gives as a number.

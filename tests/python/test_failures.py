@@ -41,6 +41,15 @@ CASES = {
         False,
         [r"AllReduce.* own.py:1 ", r"Barrier.* program.py:#1 "],
     ),
+    "a thread with no line of the user's": (
+        """
+        from concurrent.futures import ThreadPoolExecutor
+        world = rankwise.Job().world
+        ThreadPoolExecutor().submit(world.all_reduce, np.zeros(world.rank + 1)).result()  #1
+        """,
+        False,
+        [r"float64\[1\]\)  program.py:#1 "],
+    ),
     "timeout": (
         """
         with rankwise.Job() as job:

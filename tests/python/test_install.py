@@ -15,7 +15,7 @@ from conftest import BUILD, ROOT
 SOURCES = ["CMakeLists.txt", "LICENSE", "README.md", "cmake", "pyproject.toml", "python", "src"]
 # With these as the build under test has them, a compiler cache already holds most of the work.
 SETTINGS = (
-    r"^(RANKWISE_(?:CUDA|WERROR)|CMAKE_CUDA_ARCHITECTURES|CMAKE_\w+_LAUNCHER|NCCL_\w+):\w+=(.*)"
+    r"RANKWISE_(?:CUDA|WERROR)|CMAKE_(?:CUDA_ARCHITECTURES|CXX_COMPILER|\w+_LAUNCHER)|NCCL_\w+"
 )
 
 
@@ -55,7 +55,9 @@ def from_git(scratch):
     run(*git, "commit", "--no-gpg-sign", "--message=Rankwise")
     url = f"git+file://{repository}@{run(*git, 'rev-parse', 'HEAD').strip()}"
 
-    settings = re.findall(SETTINGS, (BUILD / "CMakeCache.txt").read_text(), re.MULTILINE)
+    settings = re.findall(
+        rf"^({SETTINGS}):\w+=(.*)", (BUILD / "CMakeCache.txt").read_text(), re.MULTILINE
+    )
     options = [f"--config-settings=cmake.define.{name}={value}" for name, value in settings]
     if BUILD.is_relative_to(ROOT):
         options.append(f"--config-settings=build-dir={BUILD.relative_to(ROOT)}")

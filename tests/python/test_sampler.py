@@ -75,6 +75,8 @@ def train_with_workers():
     from torch.utils.data import DataLoader
 
     with rankwise.Job() as job:
+        with pytest.raises(ValueError, match="a batch of 1 leaves some of the 2 ranks no item"):
+            next(iter(DataLoader(range(7), batch_sampler=DistributedSampler(job.world, 7, 6))))
         sampler = DistributedSampler(job.world, 40, 6)
         seen = np.zeros(40, int)
         for step, batch in enumerate(DataLoader(range(40), batch_sampler=sampler, num_workers=1)):
