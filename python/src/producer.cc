@@ -43,7 +43,7 @@ Producer Examine(nb::handle array) {
       producer.flaw = "may hold no values of its own; pass the tensor that it wraps";
   } else if (IsInstance(array, Loaded("cupy", "ndarray"))) {
     producer.library = Producer::Library::kCupy;
-    producer.has_buffer = false;  // Only for memory that the host can reach, and in no order.
+    producer.has_buffer = false;  // That would pass managed memory off as the host's.
   } else if (IsInstance(array, Loaded("numpy.ma", "MaskedArray"))) {
     producer.flaw = "has a mask, which would be ignored; pass its data, or filled()";
   }
