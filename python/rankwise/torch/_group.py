@@ -1,0 +1,352 @@
+"""The ProcessGroup. It is a subclass in Python, so that no build of PyTorch is compiled in."""
+
+import dataclasses
+from collections.abc import Callable
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from torch._C import _distributed_c10d as c10d
+
+import rankwise
+from rankwise.torch import _job, _sparse
+from rankwise.torch._callers import arguments_of
+from rankwise.torch._channel import Channel
+from rankwise.torch._compiler import never_traced
+from rankwise.torch._plan import Plan
+from rankwise.torch._work import NO_TIMEOUT, Work
+
+T = TypeVar("T")
+Tensors = list[Tensor]
+
+_A_CENTURY = timedelta(days=36525)  # For "no timeout", which a timedelta cannot hold.
+
+
+def create(options: Any, _: object) -> "ProcessGroup":
+    """PyTorch calls this on the members of each new group."""
+    ranks = list(options.global_ranks_in_group)
+    is_default = not dist.is_initialized()
+    rank = options.group_rank if is_default else dist.get_rank()
+    size = options.group_size if is_default else dist.get_world_size()
+    if rankwise.Job.current() is None and options.group_size < size:
+        raise rankwise.RuntimeError(
+            "rankwise: all ranks must join the job before some make a group; make a rankwise.Job "
+            "on every rank first"
+        )
+    job = rankwise.Job.current() if not is_default else None
+    job = job or _job.join()
+    _job.require_place(job, rank, size)
+    # The options hold a copy of the timeout, which no longer tells whether the user gave it.
+    helper = arguments_of("_new_process_group_helper", within=1) or {}
+    timeout = helper.get("timeout", options.timeout)
+    return ProcessGroup(Channel(job, ranks or list(range(size)), timeout), options.store)
+
+
+def _batches_transfers(device: torch.device) -> bool:
+    """On the CPU each transfer of a batch is on its own and has its own Work, as on Gloo."""
+    return device.type != "cpu"
+
+
+def _only(items: list[T]) -> T:
+    if len(items) != 1:
+        raise rankwise.ValueError(f"rankwise: a rank passes one tensor here, not {len(items)}")
+    return items[0]
+
+
+def _collective(options_type: Any) -> Callable[[Callable[..., None]], Any]:
+    """Makes a method of PyTorch's out of a function that adds the call to a plan."""
+
+    def decorate(add: Callable[..., None]) -> Any:
+        def method(self: "ProcessGroup", *arguments: Any, **named: Any) -> Work | None:
+            if named.keys() == {"opts"}:
+                arguments += (named.pop("opts"),)
+            if not arguments or type(arguments[-1]) is not options_type:
+                if name in ("_allgather_base", "_reduce_scatter_base"):  # Their only short form.
+                    return method(self, *arguments, options_type(), **named)
+                # One of the short forms, which PyTorch completes and then passes back to here.
+                short_form = getattr(dist.ProcessGroup, name)
+                return short_form(self, *arguments, **named)  # type: ignore[no-any-return]
+            options: Any = arguments[-1]
+            if getattr(options, "config", None):
+                raise rankwise.ValueError("rankwise: a collective takes no config")
+            plan = self._coalesced or Plan(self._rank, self._size)
+            add(self, plan, *arguments)
+            if plan is self._coalesced:
+                return None
+            if options.asyncOp:
+                work = self._channel.start(plan, options.timeout)
+                if c10d._allow_inflight_collective_as_graph_input():
+                    work.wait()  # Compiled code would look for it in a registry of C++ objects.
+                return work
+            self._channel.run(plan, options.timeout)
+            return None
+
+        name = add.__name__
+        return method
+
+    return decorate
+
+
+@dataclasses.dataclass(frozen=True)
+class _Capabilities:
+    """What PyTorch asks of a group's backend for one kind of device."""
+
+    supports_coalescing: bool
+    _timeout: timedelta
+    supports_splitting = True
+    supports_shrinking = _supports_time_estimate = False
+
+    @property
+    def options(self) -> "_Capabilities":
+        return self
+
+    def name(self) -> str:
+        return _job.BACKEND
+
+    def supports_tensor_alloc(self, device: torch.device) -> bool:
+        return False
+
+    def eager_connect_single_device(self, device: torch.device) -> None:
+        """A group is connected from the start."""
+
+    def perform_nocolor_split(self, device: torch.device) -> None:
+        """Only the members take part in making a group."""
+
+
+@never_traced
+class ProcessGroup(dist.ProcessGroup):
+    def __init__(self, channel: Channel, store: c10d.Store) -> None:
+        self._rank, self._size = channel.group.rank, channel.group.size
+        super().__init__(self._rank, self._size)
+        self._channel = channel
+        self._store = store
+        self._name = self._description = ""
+        self._coalesced: Plan | None = None
+        self._left_in_batch = 0
+
+    @_collective(c10d.AllreduceOptions)
+    def allreduce(self, plan: Plan, tensors: Tensors, options: Any) -> None:
+        tensor = _only(tensors)
+        if tensor.is_sparse:
+            _sparse.all_reduce(self._channel.group, tensor, options.reduceOp)
+            plan.results.append(tensor)
+        else:
+            plan.all_reduce(tensor, options.reduceOp)
+
+    @_collective(c10d.AllreduceCoalescedOptions)
+    def allreduce_coalesced(self, plan: Plan, tensors: Tensors, options: Any) -> None:
+        for tensor in tensors:
+            plan.all_reduce(tensor, options.reduceOp)
+
+    @_collective(c10d.ReduceOptions)
+    def reduce(self, plan: Plan, tensors: Tensors, options: Any) -> None:
+        plan.reduce(_only(tensors), options.rootRank, options.reduceOp)
+
+    @_collective(c10d.BroadcastOptions)
+    def broadcast(self, plan: Plan, tensors: Tensors, options: Any) -> None:
+        plan.broadcast(_only(tensors), options.rootRank)
+
+    @_collective(c10d.AllgatherOptions)
+    def allgather(self, plan: Plan, outputs: list[Tensors], inputs: Tensors, _: Any) -> None:
+        plan.all_gather_list(_only(outputs), _only(inputs))
+
+    @_collective(c10d.AllgatherOptions)
+    def allgather_coalesced(
+        self, plan: Plan, outputs: list[Tensors], inputs: Tensors, _: Any
+    ) -> None:
+        for parts, tensor in zip(zip(*outputs, strict=True), inputs, strict=True):
+            plan.all_gather_list(parts, tensor)
+
+    @_collective(c10d.AllgatherOptions)
+    def _allgather_base(self, plan: Plan, output: Tensor, tensor: Tensor, _: Any) -> None:
+        plan.all_gather(output, tensor)
+
+    @_collective(c10d.AllgatherOptions)
+    def allgather_into_tensor_coalesced(
+        self, plan: Plan, outputs: Tensors, inputs: Tensors, _: Any
+    ) -> None:
+        for output, tensor in zip(outputs, inputs, strict=True):
+            plan.all_gather(output, tensor)
+
+    @_collective(c10d.GatherOptions)
+    def gather(self, plan: Plan, outputs: list[Tensors], inputs: Tensors, options: Any) -> None:
+        plan.gather_list(_only(outputs) if outputs else [], _only(inputs), options.rootRank)
+
+    @_collective(c10d.GatherOptions)
+    def gather_single(self, plan: Plan, output: Tensor, tensor: Tensor, options: Any) -> None:
+        plan.gather(output, tensor, options.rootRank)
+
+    @_collective(c10d.ScatterOptions)
+    def scatter(self, plan: Plan, outputs: Tensors, inputs: list[Tensors], options: Any) -> None:
+        plan.scatter_list(_only(outputs), _only(inputs) if inputs else [], options.rootRank)
+
+    @_collective(c10d.ReduceScatterOptions)
+    def reduce_scatter(
+        self, plan: Plan, outputs: Tensors, inputs: list[Tensors], options: Any
+    ) -> None:
+        plan.reduce_scatter_list(_only(outputs), _only(inputs), options.reduceOp)
+
+    @_collective(c10d.ReduceScatterOptions)
+    def _reduce_scatter_base(
+        self, plan: Plan, output: Tensor, tensor: Tensor, options: Any
+    ) -> None:
+        plan.reduce_scatter(output, tensor, options.reduceOp)
+
+    @_collective(c10d.ReduceScatterOptions)
+    def reduce_scatter_tensor_coalesced(
+        self, plan: Plan, outputs: Tensors, inputs: Tensors, options: Any
+    ) -> None:
+        for output, tensor in zip(outputs, inputs, strict=True):
+            plan.reduce_scatter(output, tensor, options.reduceOp)
+
+    @_collective(c10d.AllToAllOptions)
+    def alltoall(self, plan: Plan, outputs: Tensors, inputs: Tensors, _: Any) -> None:
+        plan.all_to_all_list(outputs, inputs)
+
+    @_collective(c10d.AllToAllOptions)
+    def alltoall_base(
+        self, plan: Plan, output: Tensor, tensor: Tensor, got: list[int], sent: list[int], _: Any
+    ) -> None:
+        plan.all_to_all(output, tensor, got, sent)
+
+    # The names that later versions of PyTorch use.
+    all_gather_single = _allgather_base
+    all_gather_single_coalesced = allgather_into_tensor_coalesced
+    all_to_all_single = alltoall_base
+    gather_into_tensor = gather_single
+    reduce_scatter_single = _reduce_scatter_base
+    reduce_scatter_single_coalesced = reduce_scatter_tensor_coalesced
+
+    def barrier(  # type: ignore[override]
+        self, opts: Any = None, timeout: timedelta | None = None
+    ) -> Work | None:
+        if isinstance(opts, c10d.BarrierOptions):
+            return self._channel.barrier(opts.asyncOp, opts.timeout)
+        return self._channel.barrier(True, opts or timeout or NO_TIMEOUT)
+
+    def monitored_barrier(
+        self, timeout: timedelta | None = None, wait_all_ranks: bool = False
+    ) -> None:
+        """Every timeout names all the ranks that are missing."""
+        self._channel.barrier(False, timeout or NO_TIMEOUT)
+
+    def send(self, tensors: Tensors, dstRank: int, tag: int) -> Any:
+        return self._transfer(Plan.send, _only(tensors), dstRank, tag)
+
+    def recv(self, tensors: Tensors, srcRank: int, tag: int) -> Any:
+        work = self._transfer(Plan.recv, _only(tensors), srcRank, tag)
+        if work:
+            work.source = srcRank
+        return work
+
+    def recv_anysource(self, tensors: Tensors, tag: int) -> Any:
+        if self._size != 2:
+            raise rankwise.ValueError(
+                f"rankwise: a group of {self._size} ranks cannot receive from any source; give src"
+            )
+        return self.recv(tensors, 1 - self._rank, tag)
+
+    recvAnysource = recv_anysource
+
+    def _transfer(
+        self, add: Callable[[Plan, Tensor, int, int], None], tensor: Tensor, peer: int, tag: int
+    ) -> Work | None:
+        if not self._is_batched(tensor, peer):
+            plan = Plan(self._rank, self._size)
+            add(plan, tensor, peer, tag)
+            work = self._channel.start_cpu_transfer(plan)
+            if self._coalesced:
+                self._coalesced.after.append(work.wait)
+            return work
+        if self._coalesced is None:
+            # PyTorch does not always tell a subclass where a batch begins and ends.
+            ops = (arguments_of("batch_isend_irecv", within=3) or {}).get("p2p_op_list", [])
+            self._left_in_batch = sum(self._is_batched(op.tensor, op.group_peer) for op in ops) or 1
+            self._coalesced = Plan(self._rank, self._size)
+        try:
+            add(self._coalesced, tensor, peer, tag)
+        except BaseException:
+            self._coalesced = None
+            raise
+        self._left_in_batch -= 1
+        return self.end_coalescing(tensor.device) if self._left_in_batch == 0 else None
+
+    def _is_batched(self, tensor: Tensor, peer: int) -> bool:
+        return peer == self._rank or _batches_transfers(tensor.device)
+
+    def start_coalescing(self, device: torch.device) -> None:
+        self._coalesced = Plan(self._rank, self._size)
+        self._left_in_batch = 0  # It never counts down to 0 from here.
+
+    def end_coalescing(self, device: torch.device) -> Work:
+        plan, self._coalesced = self._coalesced, None
+        return self._channel.start(plan or Plan(self._rank, self._size))
+
+    _start_coalescing = start_coalescing
+    _end_coalescing = end_coalescing
+
+    def split_group(
+        self,
+        ranks: list[int],
+        timeout: timedelta | None = None,
+        opts: object = None,
+        group_name: str | None = None,
+        group_desc: str | None = None,
+        device_types: object = None,
+    ) -> "ProcessGroup | None":
+        if self._rank not in ranks:
+            return None
+        if not all(0 <= rank < self._size for rank in ranks):
+            raise rankwise.ValueError(f"rankwise: a group of {self._size} has no ranks {ranks}")
+        channel = Channel(self._channel.job, [self._channel.ranks[r] for r in ranks], timeout)
+        name = group_name or channel.group.name
+        group = ProcessGroup(channel, c10d.PrefixStore(f"{channel.group.name}/", self._store))
+        group.setGroupName(name)
+        group.setGroupDesc(group_desc or f"{self._description}:split")
+        return group
+
+    def set_timeout(self, timeout: timedelta) -> None:
+        self._channel.set_timeout(timeout)
+
+    def shutdown(self) -> None:
+        self._channel.close()
+
+    def abort(self) -> None:
+        """Calls cannot be taken back from one group alone, so this ends the rank's part."""
+        if not self._channel.job.closed:
+            self._channel.job.abandon("torch.distributed aborted a process group")
+
+    # PyTorch keeps the following in a group's backends, which are C++ objects.
+
+    def getBackendName(self) -> str:
+        return _job.BACKEND
+
+    def getGroupName(self) -> str:
+        return self._name
+
+    def setGroupName(self, name: str) -> None:
+        self._name = name
+
+    def getGroupDesc(self) -> str:
+        return self._description
+
+    def setGroupDesc(self, description: str) -> None:
+        self._description = description
+
+    def get_group_store(self) -> c10d.Store:
+        return self._store
+
+    @property
+    def _device_types(self) -> list[torch.device]:
+        # A group that lists devices while it is being made gets a recorder, which needs a backend.
+        if self not in dist.distributed_c10d._world.pg_names:
+            return []
+        return [torch.device(kind) for kind in sorted({"cpu", self._channel.device.type})]
+
+    def _get_backend(self, device: torch.device) -> Any:
+        seconds = min(self._channel.group.timeout, _A_CENTURY.total_seconds())
+        return _Capabilities(_batches_transfers(device), timedelta(seconds=seconds))
+
+    get_backend = _get_backend

@@ -1,0 +1,80 @@
+"""The Job behind the process groups, and its device."""
+
+import torch
+
+import rankwise
+from rankwise import context
+from rankwise.torch._callers import arguments_of
+
+BACKEND = "rankwise"
+
+
+def join() -> rankwise.Job:
+    """The program's Job, or else a new one, and makes its GPU PyTorch's current one.
+
+    MPI cannot start twice, so a job that is made here outlives destroy_process_group().
+    """
+    joined = rankwise.Job.current()
+    wanted = _wanted_gpu()
+    if joined is None:
+        if wanted is not None:
+            context.set_context(device_id=wanted)
+        elif torch.version.cuda is None and context.get_context("device_target") == "auto":
+            context.set_context(device_target="CPU")
+        joined = rankwise.Job(host_only=True)
+    if uses_cuda(joined):
+        own = device()
+        if wanted not in (None, own.index):
+            raise rankwise.ValueError(
+                f"rankwise: PyTorch was told to use cuda:{wanted}, but rank {joined.rank}'s Job has "
+                f"{own}; set the context's device_id before making the Job"
+            )
+        # Or DeviceMesh would choose a GPU of its own.
+        torch.cuda.init()  # type: ignore[no-untyped-call]
+        torch.cuda.set_device(own)
+    return joined
+
+
+def uses_cuda(job: rankwise.Job) -> bool:
+    return job.location == "gpu" and torch.cuda.is_available()
+
+
+def job() -> rankwise.Job:
+    """The Job behind the process groups. Call it after init_process_group()."""
+    current = rankwise.Job.current()
+    if current is None:
+        raise rankwise.RuntimeError("rankwise: there is no job; call init_process_group() first")
+    return current
+
+
+def device() -> torch.device:
+    """This rank's GPU, or the CPU if that is the job's target. Call it after init_process_group()."""
+    if job().location == "cpu":
+        return torch.device("cpu")
+    if not torch.cuda.is_available():
+        raise rankwise.RuntimeError(
+            "rankwise: the job's target is the GPU, which this PyTorch cannot use. Install one for "
+            "this driver, or set RANKWISE_DEVICE_TARGET=CPU"
+        )
+    return torch.device("cuda", context.get_context("device_id"))
+
+
+def _wanted_gpu() -> int | None:
+    given = (arguments_of("init_process_group", within=8) or {}).get("device_id")
+    if isinstance(given, torch.device) and given.type == "cuda":
+        return given.index
+    if not torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+        return None
+    return torch.cuda.current_device() or None  # GPU 0 is the default, and so no sign of a choice.
+
+
+def require_place(job: rankwise.Job, rank: int, size: int) -> None:
+    """Refuses a rank or a world size that is not the job's. A negative one was not given."""
+    if (rank < 0 or rank == job.rank) and (size < 0 or size == job.size):
+        return
+    given = ", ".join(f"{k}={v}" for k, v in {"rank": rank, "world_size": size}.items() if v >= 0)
+    raise rankwise.ValueError(
+        f"rankwise: torch.distributed was given {given}, but this process is rank {job.rank} of "
+        f"{job.size}. Start the ranks with `rankwise run -n N python ...` or with mpirun, and "
+        "leave rank and world_size out"
+    )

@@ -1,0 +1,262 @@
+"""Turns each of PyTorch's calls into a batch of Rankwise's, with any copies before and after."""
+
+import functools
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+from torch.distributed import ReduceOp
+
+import rankwise
+from rankwise import Call
+from rankwise.torch._buffers import copy, dense, is_direct, native, operator, plain
+
+# On the CPU, a list of parts this large is faster moved part by part than packed into one buffer.
+_UNPACKED_FROM_BYTES = 16 << 10
+
+# A tag travels ahead of its message, in a dtype that no message has.
+_TAG_DTYPE = torch.uint16
+
+
+class Plan:
+    """Each public method adds one call, for a rank of a group of the given size."""
+
+    __slots__ = ("after", "calls", "rank", "results", "size", "votes")
+
+    def __init__(self, rank: int, size: int) -> None:
+        self.rank = rank
+        self.size = size
+        # Transfers are compared only in pairs. So a collective that is made of them is preceded by
+        # an empty one of its kind, which all ranks compare.
+        self.votes: list[Call] = []
+        self.calls: list[Call] = []
+        self.after: list[Callable[[], object]] = []  # Once the calls are complete.
+        self.results: list[Tensor] = []  # The outputs, or the input on a rank that has none.
+
+    def all_reduce(self, tensor: Tensor, op: ReduceOp) -> None:
+        name, factor = operator(op, tensor.dtype)
+        buffer = self._output(tensor, keep=True)
+        source = buffer if factor is None else _input(tensor, factor)
+        self.calls.append(Call.all_reduce(source, None if factor is None else buffer, op=name))
+
+    def reduce(self, tensor: Tensor, root: int, op: ReduceOp) -> None:
+        name, factor = operator(op, tensor.dtype)
+        source = _input(tensor, factor)
+        self.calls.append(Call.reduce(source, self._output_at(root, tensor), root=root, op=name))
+
+    def broadcast(self, tensor: Tensor, root: int) -> None:
+        if root == self.rank:
+            self.results.append(tensor)
+        buffer = _input(tensor) if root == self.rank else self._output(tensor)
+        self.calls.append(Call.broadcast(buffer, root=root))
+
+    def all_gather(self, output: Tensor, tensor: Tensor) -> None:
+        _require_alike("all_gather", tensor, output)
+        self.calls.append(Call.all_gather(_input(tensor), self._output(output)))
+
+    def all_gather_list(self, outputs: Sequence[Tensor], tensor: Tensor) -> None:
+        sizes = self._sizes("all_gather", outputs, tensor)
+        source = _input(tensor)
+        if _are_large(outputs):
+            self._vote(Call.all_gather, source)
+            for root, output in enumerate(outputs):
+                buffer = self._output(output)
+                part = source if root == self.rank else buffer
+                self.calls.append(Call.broadcast(part, buffer, root=root))
+            return
+        packed = plain(tensor).new_empty(sum(sizes))
+        self.calls.append(Call.all_gather(source, native(packed), counts=_counts(sizes, packed)))
+        self.results += outputs
+        targets = [_writable(output) for output in outputs]
+        self.after.append(functools.partial(copy, packed.split_with_sizes(sizes), targets))
+
+    def gather(self, output: Tensor, tensor: Tensor, root: int) -> None:
+        if root == self.rank:
+            _require_alike("gather", tensor, output)
+        self.calls.append(Call.gather(_input(tensor), self._output_at(root, output), root=root))
+
+    def gather_list(self, outputs: Sequence[Tensor], tensor: Tensor, root: int) -> None:
+        source = _input(tensor)
+        if root == self.rank:
+            self._sizes("gather", outputs, tensor)
+            self._receive_all(outputs)
+        else:
+            self.results.append(tensor)
+        self._vote(Call.gather, source, root=root)
+        self.calls.append(Call.send(source, peer=root))
+
+    def scatter_list(self, output: Tensor, tensors: Sequence[Tensor], root: int) -> None:
+        buffer = self._output(output)
+        if root == self.rank:
+            self._sizes("scatter", tensors, output)
+            self._send_all(tensors)
+        self._vote(Call.scatter, buffer, root=root)
+        self.calls.append(Call.recv(buffer, peer=root))
+
+    def reduce_scatter(
+        self, output: Tensor, tensor: Tensor, op: ReduceOp, counts: list[int] | None = None
+    ) -> None:
+        _require_alike("reduce_scatter", tensor, output)
+        name, factor = operator(op, tensor.dtype)
+        source = _input(tensor, factor)
+        self.calls.append(Call.reduce_scatter(source, self._output(output), op=name, counts=counts))
+
+    def reduce_scatter_list(self, output: Tensor, tensors: Sequence[Tensor], op: ReduceOp) -> None:
+        sizes = self._sizes("reduce_scatter", tensors, output)
+        if not _are_large(tensors):
+            packed = torch.cat([dense(tensor).detach().view(-1) for tensor in tensors])
+            self.reduce_scatter(output, packed, op, _counts(sizes, packed))
+            return
+        name, factor = operator(op, output.dtype)
+        buffer = self._output(output)
+        self._vote(Call.reduce_scatter, buffer, op=name)
+        for root, tensor in enumerate(tensors):
+            target = buffer if root == self.rank else None
+            self.calls.append(Call.reduce(_input(tensor, factor), target, root=root, op=name))
+
+    def all_to_all(
+        self, output: Tensor, tensor: Tensor, output_rows: Sequence[int], input_rows: Sequence[int]
+    ) -> None:
+        _require_alike("all_to_all", tensor, output)
+        source, buffer = _input(tensor), self._output(output)
+        sent = self._split("input", tensor, source, input_rows)
+        received = self._split("output", output, buffer, output_rows)
+        if len(input_rows) == len(output_rows) == 0:
+            self.calls.append(Call.all_to_all(source, buffer))
+        else:
+            self.calls.append(
+                Call.all_to_all(source, buffer, send_counts=sent, recv_counts=received)
+            )
+
+    def all_to_all_list(self, outputs: Sequence[Tensor], tensors: Sequence[Tensor]) -> None:
+        self._require_one_each("all_to_all", tensors)
+        self._sizes("all_to_all", outputs, tensors[self.rank])
+        self._vote(Call.all_to_all, native(tensors[0].new_empty(0)))
+        self._send_all(tensors)
+        self._receive_all(outputs)
+
+    def send(self, tensor: Tensor, peer: int, tag: int) -> None:
+        source = _untagged(_input(tensor))
+        if tag != 0:
+            self.calls.append(Call.send(_tag_for(tensor, tag), peer=peer))
+        self.calls.append(Call.send(source, peer=peer))
+        self.results.append(tensor)
+
+    def recv(self, tensor: Tensor, peer: int, tag: int) -> None:
+        if tag != 0:
+            sent = _tag_for(tensor, 0)
+            self.calls.append(Call.recv(sent, peer=peer))
+            self.after.append(functools.partial(_require_tag, sent, tag, peer))
+        self.calls.append(Call.recv(_untagged(self._output(tensor)), peer=peer))
+
+    def _output(self, tensor: Tensor, keep: bool = False) -> Tensor:
+        """A buffer whose contents end up in `tensor`. With `keep`, it starts with its values."""
+        self.results.append(tensor)
+        tensor = plain(tensor)
+        if is_direct(tensor):
+            return native(tensor)
+        tensor = _writable(tensor)
+        staged = dense(tensor) if keep else tensor.new_empty(tensor.shape)
+        self.after.append(functools.partial(copy, [staged], [tensor]))
+        return native(staged)
+
+    def _output_at(self, root: int, tensor: Tensor) -> Tensor | None:
+        if root == self.rank:
+            return self._output(tensor)
+        self.results.append(tensor)
+        return None
+
+    def _vote(self, call: Callable[..., Call], model: Tensor, **options: object) -> None:
+        nothing = model.new_empty(0)
+        self.votes.append(call(nothing, nothing, **options))
+
+    def _send_all(self, tensors: Sequence[Tensor]) -> None:
+        self.calls += [Call.send(_input(part), peer=peer) for peer, part in enumerate(tensors)]
+
+    def _receive_all(self, outputs: Sequence[Tensor]) -> None:
+        self.calls += [Call.recv(self._output(out), peer=peer) for peer, out in enumerate(outputs)]
+
+    def _require_one_each(self, call: str, parts: Sequence[Tensor]) -> None:
+        if len(parts) != self.size:
+            raise rankwise.ValueError(
+                f"rankwise: {call} needs a list of {self.size} tensors, one for each rank of the "
+                f"group, not {len(parts)}"
+            )
+
+    def _sizes(self, call: str, parts: Sequence[Tensor], own: Tensor) -> list[int]:
+        """The sizes of the ranks' parts, of which this rank's must be like `own`."""
+        self._require_one_each(call, parts)
+        for part in parts:
+            _require_alike(call, own, part)
+        sizes = [part.numel() for part in parts]
+        if sizes[self.rank] != own.numel():
+            raise rankwise.ValueError(
+                f"rankwise: in {call}, this rank's tensor has {own.numel()} elements, but its "
+                f"place in the list has {sizes[self.rank]}"
+            )
+        return sizes
+
+    def _split(self, name: str, tensor: Tensor, buffer: Tensor, rows: Sequence[int]) -> list[int]:
+        """The buffer's elements for each rank, given the tensor's rows for each."""
+        total = tensor.shape[0] if tensor.dim() > 0 else 1
+        rows = rows if len(rows) > 0 else [total // self.size] * self.size
+        if len(rows) != self.size or sum(rows) != total or min(rows) < 0:
+            raise rankwise.ValueError(
+                f"rankwise: all_to_all_single cannot split the {name}'s {total} rows among "
+                f"{self.size} ranks as {list(rows)}"
+            )
+        width = buffer.numel() // max(total, 1)
+        return [int(count) * width for count in rows]
+
+
+def _input(tensor: Tensor, factor: float | Tensor | None = None) -> Tensor:
+    if factor is None:
+        return native(dense(tensor))
+    # A factor with no dimensions leaves the product the tensor's dtype.
+    scalar = factor.reshape(()) if isinstance(factor, Tensor) else factor
+    return native(dense(tensor.detach() * scalar))
+
+
+def _writable(tensor: Tensor) -> Tensor:
+    tensor = plain(tensor)
+    if not is_direct(tensor) and any(
+        extent > 1 and step == 0 for extent, step in zip(tensor.shape, tensor.stride(), strict=True)
+    ):
+        raise rankwise.ValueError("rankwise: an expanded tensor cannot be an output; clone it")
+    return tensor
+
+
+def _require_alike(call: str, one: Tensor, other: Tensor) -> None:
+    if one.dtype is not other.dtype or one.is_cpu is not other.is_cpu:
+        raise rankwise.TypeError(
+            f"rankwise: {call} cannot mix {one.dtype} on {one.device} with {other.dtype} on "
+            f"{other.device}"
+        )
+
+
+def _are_large(parts: Sequence[Tensor]) -> bool:
+    return parts[0].is_cpu and sum(p.nbytes for p in parts) >= _UNPACKED_FROM_BYTES * len(parts)
+
+
+def _counts(sizes: list[int], packed: Tensor) -> list[int] | None:
+    if min(sizes) == max(sizes):
+        return None
+    return [size * native(packed).numel() // packed.numel() for size in sizes]
+
+
+def _untagged(buffer: Tensor) -> Tensor:
+    return buffer.view(torch.int16) if buffer.dtype is _TAG_DTYPE else buffer
+
+
+def _tag_for(tensor: Tensor, tag: int) -> Tensor:
+    if not tensor.is_cpu:
+        raise rankwise.ValueError("rankwise: NCCL has no tags; transfers match in order")
+    return torch.tensor([tag], dtype=torch.int64, device="cpu").view(_TAG_DTYPE)
+
+
+def _require_tag(sent: Tensor, tag: int, peer: int) -> None:
+    if (found := sent.view(torch.int64).item()) != tag:
+        raise rankwise.MismatchError(
+            f"rankwise: a receive with tag {tag} met a send with tag {found} from rank {peer} of "
+            "its group. Transfers between two ranks match in order, so post them in one order"
+        )

@@ -1,0 +1,203 @@
+"""Asynchronous calls, and their futures."""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent import futures
+from datetime import timedelta
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from torch.futures import Future
+
+import rankwise
+from rankwise.torch._compiler import never_traced
+
+NO_TIMEOUT = timedelta(0)
+
+
+class Completer:
+    """Completes a group's futures on a thread, in the order in which they were asked for."""
+
+    def __init__(self) -> None:
+        self._pool = futures.ThreadPoolExecutor(1, "rankwise-future", self._note_thread)
+        self._thread: int | None = None
+        self.latest: futures.Future[None] | None = None
+
+    def _note_thread(self) -> None:
+        self._thread = threading.get_ident()
+
+    def submit(self, complete: Callable[[], None]) -> None:
+        if threading.get_ident() == self._thread:
+            complete()  # A callback may wait for this future, and would be waiting for itself.
+        else:
+            self.latest = self._pool.submit(complete)
+
+    def let_callbacks_go_first(self) -> None:
+        """A DDP hook's callbacks may make calls. All ranks must make them before the next hook's."""
+        in_backward = torch._C._current_graph_task_id() != -1
+        if in_backward and self.latest and threading.get_ident() != self._thread:
+            self.latest.result()
+
+    def close(self) -> None:
+        self._pool.shutdown(wait=threading.get_ident() != self._thread)
+
+
+@never_traced
+class Work(dist.Work):
+    """What calls on both kinds of device share. Each method raises the call's error, if any."""
+
+    def __init__(self, work: rankwise.Work, results: list[Tensor], timeout: timedelta) -> None:
+        super().__init__()
+        self._work = work
+        self._results = results
+        self._timeout = timeout
+        self._future: Future[list[Tensor]] | None = None
+        self.source: int | None = None
+
+    def _finish(self) -> None:
+        raise NotImplementedError
+
+    def _new_future(self) -> Future[list[Tensor]]:
+        raise NotImplementedError
+
+    def is_completed(self) -> bool:
+        raise NotImplementedError
+
+    def wait(self, timeout: timedelta | None = None) -> bool:
+        limit = timeout or self._timeout
+        if limit > NO_TIMEOUT:
+            self._poll(limit.total_seconds())
+        self._finish()
+        return True
+
+    def _poll(self, seconds: float) -> None:
+        start = time.monotonic()
+        while not self._work.is_complete():
+            waited = time.monotonic() - start
+            if waited > seconds:
+                raise rankwise.TimeoutError(
+                    f"rankwise: the call is not complete after {seconds:g} s. It goes on, and "
+                    "still uses its tensors"
+                )
+            time.sleep(min(waited / 8, 0.01))
+
+    def synchronize(self) -> None:
+        self._finish()
+
+    def block_current_stream(self) -> None:
+        self._finish()
+
+    def result(self) -> list[Tensor]:
+        self._finish()
+        return self._results
+
+    def get_future(self) -> Future[list[Tensor]]:
+        if self._future is None:
+            self._future = self._new_future()
+        return self._future
+
+    def exception(self) -> Exception | None:
+        try:
+            self.is_completed()
+        except rankwise.Error as error:
+            return error
+        return None
+
+    def is_success(self) -> bool:
+        return self.exception() is None
+
+    def source_rank(self) -> int:
+        if self.source is None:
+            raise rankwise.ValueError("rankwise: only a receive has a source rank")
+        return self.source
+
+    _source_rank = source_rank
+
+
+@never_traced
+class CpuWork(Work):
+    """The steps `after` the call are taken by the first thread that finds it complete."""
+
+    def __init__(
+        self,
+        work: rankwise.Work,
+        results: list[Tensor],
+        timeout: timedelta,
+        after: Sequence[Callable[[], object]],
+        completer: Completer | None,  # None for a transfer, which completes in no order.
+    ) -> None:
+        super().__init__(work, results, timeout)
+        self._after = after
+        self._lock = threading.Lock()
+        self._completer = completer
+
+    def _finish(self) -> None:
+        self._work.wait()
+        if self._after:
+            with self._lock:
+                for step in self._after:
+                    step()
+                self._after = ()
+
+    def is_completed(self) -> bool:
+        if not self._work.is_complete():
+            return False
+        self._finish()
+        return True
+
+    def _new_future(self) -> Future[list[Tensor]]:
+        # Only what a callback raises is an error to C++ too; set_exception() would not reach DDP.
+        start: Future[None] = Future()
+        future = start.then(lambda _: self.result())
+        if self._completer:
+            self._completer.submit(lambda: start.set_result(None))
+        else:
+            threading.Thread(target=start.set_result, args=[None], name="rankwise-future").start()
+        return future
+
+
+@never_traced
+class CudaWork(Work):
+    """Waiting orders the current stream after the call. Rankwise keeps the call's tensors until
+    the GPU is done with them, so the caching allocator cannot hand them out early."""
+
+    def __init__(
+        self,
+        work: rankwise.Work,
+        results: list[Tensor],
+        timeout: timedelta,
+        after: Sequence[Callable[[], object]],
+        future_stream: torch.cuda.Stream,
+    ) -> None:
+        super().__init__(work, results, timeout)
+        self._future_stream = future_stream
+        self._copied: torch.cuda.Event | None = None
+        if after:
+            # On the stream that allocated the staging buffers, and with no need for a wait().
+            work.wait()
+            for step in after:
+                step()
+            self._copied = self._current_stream().record_event()
+
+    def _current_stream(self) -> torch.cuda.Stream:
+        return torch.cuda.current_stream(self._future_stream.device)
+
+    def _finish(self) -> None:
+        self._work.wait()
+        if self._copied:
+            self._current_stream().wait_event(self._copied)
+
+    def is_completed(self) -> bool:
+        if not self._work.is_complete():
+            return False
+        return self._copied is None or self._copied.query()  # type: ignore[no-untyped-call]
+
+    def _new_future(self) -> Future[list[Tensor]]:
+        # A CUDA future is complete at once, and notes the current stream for its users to follow.
+        # That must not be the caller's, which would then wait for the call.
+        future: Future[list[Tensor]] = Future(devices=[self._future_stream.device])
+        with torch.cuda.stream(self._future_stream):
+            future.set_result(self.result())
+        return future
