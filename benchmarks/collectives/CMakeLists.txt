@@ -14,3 +14,7 @@ if(RANKWISE_BUILD_TESTS)
   add_executable(overheads_simulated)
   target_link_libraries(overheads_simulated PRIVATE overheads_objects rankwise_simulated)
 endif()
+
+add_executable(limits limits.cc)
+target_include_directories(limits PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(limits PRIVATE rankwise MPI::MPI_CXX fmt::fmt nlohmann_json::nlohmann_json)

@@ -8,7 +8,6 @@
 #include <ctime>
 #include <thread>
 
-#include "rankwise/parallel/host/copy.h"
 #include "rankwise/parallel/interop.h"
 
 namespace rw = rankwise;
@@ -55,27 +54,6 @@ class BareSum {
   uint64_t round_ = 0;
 };
 
-// In an AllGather each rank fills its whole output. Here it does so from memory of its own.
-void PrintCopyLimit(const rw::Communicator& world, int64_t bytes) {
-  const rw::Tensor from = rw::Tensor::Zeros({bytes}, rw::DType::kUInt8);
-  const rw::Tensor to = rw::Tensor::Zeros({bytes}, rw::DType::kUInt8);
-  const rw::Tensor half = from.Slice(0, bytes / 2);
-  const auto copy = [&] {
-    rw::internal::CopyBytes(to.data<std::byte>(), from.data<std::byte>(), bytes,
-                            /*past_cache=*/true);
-    rw::internal::FinishStreaming();
-  };
-  const auto with_mpi = [&] {
-    const auto count = static_cast<int>(half.size());
-    MPI_Allgather(half.data(), count, MPI_BYTE, to.data(), count, MPI_BYTE, MPI_COMM_WORLD);
-  };
-  const std::vector<double> times =
-      Race(world, 1, {[&] { world.AllGather(half, to); }, with_mpi, copy});
-  if (world.rank() != 0) return;
-  fmt::print(R"("allgather_us": {}, "mpi_allgather_us": {}, "copy_us": {}, )", times[0], times[1],
-             times[2]);
-}
-
 double IdlePercentOfACore() {
   constexpr double kSeconds = 4;
   const std::clock_t start = std::clock();
@@ -100,6 +78,10 @@ int main() {
   BareSum bare_sum(job.rank());
   const std::vector<double> sums =
       Race(world, 2000, {[&] { world.AllReduce(values); }, [&] { bare_sum(values); }});
+  const std::vector<double> broadcasts =
+      Race(world, 2000,
+           {[&] { world.Broadcast(values, {.root = 0}); },
+            [&] { MPI_Bcast(values.data(), 2, MPI_FLOAT, 0, MPI_COMM_WORLD); }});
 
   MPI_Group everyone = MPI_GROUP_NULL;
   MPI_Comm_group(MPI_COMM_WORLD, &everyone);
@@ -121,11 +103,10 @@ int main() {
   };
   const double mesh = Race(world, 1, {plan_mesh}).front();
   const double idle = IdlePercentOfACore();
-  if (job.rank() == 0) fmt::print("{{");
-  PrintCopyLimit(world, 64 << 20);
   if (job.rank() != 0) return 0;
   fmt::print(
-      "\"sum_us\": {}, \"bare_sum_us\": {}, \"group_us\": {}, \"mpi_group_us\": {}, "
+      "{{\"sum_us\": {}, \"bare_sum_us\": {}, \"broadcast_us\": {}, \"mpi_broadcast_us\": {}, "
+      "\"group_us\": {}, \"mpi_group_us\": {}, "
       "\"mesh_us\": {}, \"idle_percent\": {}}}\n",
-      sums[0], sums[1], groups[0], groups[1], mesh, idle);
+      sums[0], sums[1], broadcasts[0], broadcasts[1], groups[0], groups[1], mesh, idle);
 }

@@ -39,6 +39,10 @@ CASES = [
         "communication tensors",
         f"allreduce reduce broadcast {WITH_PARTS} --communication-tensors --min 64K --max 256M",
     ),
+    Case(
+        "communication tensors, in place",
+        "allreduce --communication-tensors --in-place --min 64K --max 256M",
+    ),
     Case("asynchronous", f"allreduce broadcast allgather send barrier --async {SMALLER_SIZES}"),
     Case("uneven", f"{WITH_PARTS} --uneven {SMALLER_SIZES}"),
     Case("4 ranks", f"allreduce {SMALLER_SIZES}", "4"),
@@ -99,15 +103,18 @@ def print_row(collective: str, case: str, curve: Curve) -> None:
     print(row, flush=True)
 
 
-def half_precision(library: Mpi, dtype: str) -> Curve:
-    """Bytes per second, as a share of float32's."""
+def print_limits(libraries: list[Mpi]) -> None:
+    reports = [library.run("2", "limits") for library in libraries]
+    for dtype in ("float16", "bfloat16"):
+        shares = {row["bytes"]: row["float32"] / row[dtype] for row in reports[0]["halves"]}
+        print_row("allreduce", f"{dtype}, against float32", shares)
 
-    def times(of: str) -> Curve:
-        rows = library.bench(Case("", f"allreduce --dtype {of} --max 32M --seconds 0.04"))["rows"]
-        return {row["bytes"]: row["time_us"] for row in rows}
-
-    single, half = times("float32"), times(dtype)
-    return {size: single[size] / half[size] for size in single}
+    print("\n| Collective | Rankwise | The bare copy | Share of the copy's speed |\n|---|---|---|---|")
+    sizes = list(zip(*(report["copies"] for report in reports), strict=True))
+    for name in ("allreduce", "allgather", "alltoall"):
+        ours = geometric_mean(min(r[name][1] / r[name][0] for r in rows) for rows in sizes)
+        limit = geometric_mean(min(r[name][1] / r["copy"] for r in rows) for rows in sizes)
+        print(f"| {name} | {ours:.2f} | {limit:.2f} | {ours / limit:.0%} |")
 
 
 def draw(results: dict[str, dict[str, Curve]], path: Path) -> None:
@@ -146,8 +153,7 @@ def main() -> None:
         results[case.title] = speedups(case, libraries)
         for collective, curve in results[case.title].items():
             print_row(collective, case.title, curve)
-    for dtype in ("float16", "bfloat16"):
-        print_row("allreduce", f"{dtype}, against float32", half_precision(libraries[0], dtype))
+    print_limits(libraries)
     draw(results, options.plot)
 
     allreduce = results["ordinary buffers"]["allreduce"]

@@ -130,6 +130,25 @@ TEST_F(Conformance, TakesManyRoundsInEveryKindOfMemory) {
   }
 }
 
+// Two ranks have the most ways. Between the limits they are tried by turns, two calls each.
+TEST_F(Conformance, TakesEveryWayBetweenTwoRanks) {
+  using enum Manner::Memory;
+  if (rank_ > 1 || size_ == 1) return;
+  const rw::Communicator pair = TheJob().NewGroup("pair", {1, 0});
+  const bool has_more_ways = size_ == 2 && TheJob().location() == rw::Location::kCpu;
+  for (int kind = 0; kind < reference::kKinds; ++kind) {
+    for (int round = 0; round < (has_more_ways ? 10 : 4); ++round) {
+      const int bytes = round < 8 ? 500'000 : 17'000'000;
+      const Manner::Memory memory = round < 4 || round == 8 ? kTensor
+                                    : round < 6             ? kMixed
+                                                            : kCommunication;
+      Check(pair, CallOf(pair, Kind(kind), DType::kInt64, ReduceOp::kSum, bytes, Draw(3) == 0),
+            {.in_place = round % 2 == kind % 2, .memory = memory});
+    }
+  }
+  TheJob().DestroyGroup(pair);
+}
+
 TEST_F(Conformance, HoldsForRandomCallsOnSubgroups) {
   std::vector<int> reversed(size_);
   std::iota(reversed.rbegin(), reversed.rend(), 0);

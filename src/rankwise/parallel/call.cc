@@ -37,8 +37,9 @@ Call::Call(Kind kind, const ConstTensorView& from, Output to, Stream on, Site wh
   input = from;
   output = to;
   signature.kind = kind;
-  site = where;
+  site = where.site;
   stream = on;
+  if (where.blocking) return;
   if (to.storage() != nullptr) output_owner = to.storage()->shared_from_this();
   if (from.storage() != nullptr && from.storage() != to.storage()) {
     input_owner = from.storage()->shared_from_this();

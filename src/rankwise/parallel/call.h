@@ -50,6 +50,13 @@ struct Signature {
   uint32_t captured = 0;  // 1 in a CUDA graph. Its width leaves no padding for ranks to exchange.
 };
 
+// Where a call is made. One that ends within its statement need not keep its tensors alive.
+struct Origin {
+  Origin(CallSite site, bool blocking = false) : site(site), blocking(blocking) {}
+  CallSite site;
+  bool blocking;
+};
+
 // A call's arguments. PrepareCalls() checks them and completes the signature.
 struct CallData {
   ConstTensorView input;
@@ -71,35 +78,36 @@ struct CallData {
 class Call : private internal::CallData {
   using Input = const LastingInput&;
   using Output = const TensorView&;
-  using Site = CallSite;
+  using Site = const internal::Origin&;
 
  public:
   static Call AllReduce(Output buffer, const AllReduceOptions& options = {},
-                        Site site = Site::Here());
+                        Site site = CallSite::Here());
   static Call AllReduce(Input input, Output output, const AllReduceOptions& options = {},
-                        Site site = Site::Here());
-  static Call Reduce(Output buffer, const ReduceOptions& options, Site site = Site::Here());
+                        Site site = CallSite::Here());
+  static Call Reduce(Output buffer, const ReduceOptions& options, Site site = CallSite::Here());
   static Call Reduce(Input input, Output output, const ReduceOptions& options,
-                     Site site = Site::Here());
-  static Call Broadcast(Output buffer, const BroadcastOptions& options, Site site = Site::Here());
+                     Site site = CallSite::Here());
+  static Call Broadcast(Output buffer, const BroadcastOptions& options,
+                        Site site = CallSite::Here());
   static Call Broadcast(Input input, Output output, const BroadcastOptions& options,
-                        Site site = Site::Here());
+                        Site site = CallSite::Here());
   static Call AllGather(Output buffer, const AllGatherOptions& options = {},
-                        Site site = Site::Here());
+                        Site site = CallSite::Here());
   static Call AllGather(Input input, Output output, const AllGatherOptions& options = {},
-                        Site site = Site::Here());
+                        Site site = CallSite::Here());
   static Call Gather(Input input, Output output, const GatherOptions& options,
-                     Site site = Site::Here());
+                     Site site = CallSite::Here());
   static Call Scatter(Input input, Output output, const ScatterOptions& options,
-                      Site site = Site::Here());
+                      Site site = CallSite::Here());
   static Call ReduceScatter(Input input, Output output, const ReduceScatterOptions& options = {},
-                            Site site = Site::Here());
+                            Site site = CallSite::Here());
   static Call AllToAll(Output buffer, const AllToAllOptions& options = {},
-                       Site site = Site::Here());
+                       Site site = CallSite::Here());
   static Call AllToAll(Input input, Output output, const AllToAllOptions& options = {},
-                       Site site = Site::Here());
-  static Call Send(Input input, const PeerOptions& options, Site site = Site::Here());
-  static Call Recv(Output output, const PeerOptions& options, Site site = Site::Here());
+                       Site site = CallSite::Here());
+  static Call Send(Input input, const PeerOptions& options, Site site = CallSite::Here());
+  static Call Recv(Output output, const PeerOptions& options, Site site = CallSite::Here());
 
  private:
   friend class Communicator;

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <span>
 
+#include "rankwise/parallel/host/copy.h"
 #include "rankwise/parallel/signature.h"
 #include "rankwise/runtime/tensor.h"
 
@@ -40,6 +41,7 @@ struct Collective {
   std::byte* output = nullptr;
   std::span<const int64_t> offsets = {};  // Of the uneven parts, in elements.
   std::span<const int64_t> recv_offsets = {};
+  std::span<const int64_t> source_offsets = {};  // In each peer's input, in an uneven AllToAll.
 
   static Collective Of(const CallData& call, int rank, int size) {
     const Signature& signature = call.signature;
@@ -74,6 +76,10 @@ struct Collective {
   bool Receives(int member) const {
     return member == root || (kind != CallKind::kReduce && kind != CallKind::kGather);
   }
+  bool OnlySends() const {
+    return kind == CallKind::kBroadcast || kind == CallKind::kScatter ? rank == root
+                                                                      : !Receives(rank);
+  }
 
   // What `peer` needs of this rank's input.
   Piece SendTo(int peer) const {
@@ -87,8 +93,11 @@ struct Collective {
     if (kind == CallKind::kAllGather || kind == CallKind::kGather) return Part(peer);
     return {0, Part(rank).bytes};
   }
-  // Where in a peer's input this rank's data lies. Unknown in an uneven AllToAll.
+  // Where in a peer's input this rank's data lies. In an uneven AllToAll that varies by peer.
   int64_t SourceOffset() const { return Scatters() ? Part(rank).offset : 0; }
+  int64_t SourceOffsetIn(int peer) const {
+    return source_offsets.empty() ? SourceOffset() : source_offsets[peer] * width();
+  }
 
   int64_t InputBytes() const {
     if (!Sends(rank)) return 0;
@@ -102,6 +111,13 @@ struct Collective {
       longest = std::max(longest, offsets[i] - offsets[i - 1]);
     }
     return longest * width();
+  }
+
+  // Moves what this rank sends to itself, or one chunk of it.
+  void CopyOwnPart(int64_t skip = 0, int64_t limit = INT64_MAX, bool past_cache = false) const {
+    const Piece from = SendTo(rank).Chunk(skip, limit);
+    CopyBytes(output + RecvFrom(rank).Chunk(skip, limit).offset, input + from.offset, from.bytes,
+              past_cache);
   }
 
   // The piece of the input that `member` reduces or passes on, when all share that work.

@@ -35,14 +35,15 @@ Tensor Communicator::NewTensor(const Shape& shape, DType dtype,
 }
 
 std::array<CallData, 2> Communicator::Pair(Input input, Output output,
-                                           const SendRecvOptions& options, Site site) {
-  return {Call::Send(input, {.peer = options.to}, site),
-          Call::Recv(output, {.peer = options.from}, site)};
+                                           const SendRecvOptions& options,
+                                           const internal::Origin& origin) {
+  return {Call::Send(input, {.peer = options.to}, origin),
+          Call::Recv(output, {.peer = options.from}, origin)};
 }
 
 void Communicator::SendRecv(Input input, Output output, const SendRecvOptions& options,
                             Site site) const {
-  std::array<CallData, 2> calls = Pair(input, output, options, site);
+  std::array<CallData, 2> calls = Pair(input, output, options, Blocking(site));
   state_->Run(calls, options.stream);
 }
 

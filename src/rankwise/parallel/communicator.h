@@ -46,75 +46,75 @@ class Communicator {
   // Every rank gets the element-wise reduction of all inputs.
   void AllReduce(Output buffer, const AllReduceOptions& options = {},
                  Site site = Site::Here()) const {
-    Run(Call::AllReduce(buffer, options, site));
+    Run(Call::AllReduce(buffer, options, Blocking(site)));
   }
   void AllReduce(Input input, Output output, const AllReduceOptions& options = {},
                  Site site = Site::Here()) const {
-    Run(Call::AllReduce(input, output, options, site));
+    Run(Call::AllReduce(input, output, options, Blocking(site)));
   }
 
   // Only the root gets the reduction. Elsewhere `output` is ignored and `buffer` is left alone.
   void Reduce(Output buffer, const ReduceOptions& options, Site site = Site::Here()) const {
-    Run(Call::Reduce(buffer, options, site));
+    Run(Call::Reduce(buffer, options, Blocking(site)));
   }
   void Reduce(Input input, Output output, const ReduceOptions& options,
               Site site = Site::Here()) const {
-    Run(Call::Reduce(input, output, options, site));
+    Run(Call::Reduce(input, output, options, Blocking(site)));
   }
 
   // Every rank gets the root's input. Elsewhere `input` is ignored.
   void Broadcast(Output buffer, const BroadcastOptions& options, Site site = Site::Here()) const {
-    Run(Call::Broadcast(buffer, options, site));
+    Run(Call::Broadcast(buffer, options, Blocking(site)));
   }
   void Broadcast(Input input, Output output, const BroadcastOptions& options,
                  Site site = Site::Here()) const {
-    Run(Call::Broadcast(input, output, options, site));
+    Run(Call::Broadcast(input, output, options, Blocking(site)));
   }
 
   // Every rank gets all inputs, in rank order. In place, this rank's part of `buffer` is its input.
   void AllGather(Output buffer, const AllGatherOptions& options = {},
                  Site site = Site::Here()) const {
-    Run(Call::AllGather(buffer, options, site));
+    Run(Call::AllGather(buffer, options, Blocking(site)));
   }
   void AllGather(Input input, Output output, const AllGatherOptions& options = {},
                  Site site = Site::Here()) const {
-    Run(Call::AllGather(input, output, options, site));
+    Run(Call::AllGather(input, output, options, Blocking(site)));
   }
 
   // The root gets all inputs, in rank order. Elsewhere `output` is ignored.
   void Gather(Input input, Output output, const GatherOptions& options,
               Site site = Site::Here()) const {
-    Run(Call::Gather(input, output, options, site));
+    Run(Call::Gather(input, output, options, Blocking(site)));
   }
 
   // Each rank gets its part of the root's input. Elsewhere `input` is ignored.
   void Scatter(Input input, Output output, const ScatterOptions& options,
                Site site = Site::Here()) const {
-    Run(Call::Scatter(input, output, options, site));
+    Run(Call::Scatter(input, output, options, Blocking(site)));
   }
 
   // Each rank gets its part of the reduction.
   void ReduceScatter(Input input, Output output, const ReduceScatterOptions& options = {},
                      Site site = Site::Here()) const {
-    Run(Call::ReduceScatter(input, output, options, site));
+    Run(Call::ReduceScatter(input, output, options, Blocking(site)));
   }
 
   // Part j of rank i's input becomes part i of rank j's output.
   void AllToAll(Output buffer, const AllToAllOptions& options = {},
                 Site site = Site::Here()) const {
-    Run(Call::AllToAll(buffer, options, site));
+    Run(Call::AllToAll(buffer, options, Blocking(site)));
   }
   void AllToAll(Input input, Output output, const AllToAllOptions& options = {},
                 Site site = Site::Here()) const {
-    Run(Call::AllToAll(input, output, options, site));
+    Run(Call::AllToAll(input, output, options, Blocking(site)));
   }
 
   // A Send completes only once the peer has made the matching Recv, whatever its size.
   void Send(Input input, const PeerOptions& options, Site site = Site::Here()) const {
-    Run(Call::Send(input, options, site));
+    Run(Call::Send(input, options, Blocking(site)));
   }
   void Recv(Output output, const PeerOptions& options, Site site = Site::Here()) const {
-    Run(Call::Recv(output, options, site));
+    Run(Call::Recv(output, options, Blocking(site)));
   }
   void SendRecv(Input input, Output output, const SendRecvOptions& options,
                 Site site = Site::Here()) const;
@@ -201,8 +201,10 @@ class Communicator {
 
  private:
   static std::array<internal::CallData, 2> Pair(Input input, Output output,
-                                                const SendRecvOptions& options, Site site);
+                                                const SendRecvOptions& options,
+                                                const internal::Origin& origin);
   static std::vector<internal::CallData> Unwrap(std::vector<Call>& calls, Stream stream);
+  static internal::Origin Blocking(Site site) { return {site, /*blocking=*/true}; }
   void Run(Call&& call) const { Run(std::move(call), call.stream); }
   Work Start(Call&& call) const { return Start(std::move(call), call.stream); }
 

@@ -71,9 +71,11 @@ std::shared_ptr<GroupState> GroupMaker::Make(const Group& members, const Creatio
     watchlist_.Deliver(*creations_);
   }
   creations_->EndCall();
-  return std::make_shared<GroupState>(GroupState::Parts{
+  auto state = std::make_shared<GroupState>(GroupState::Parts{
       watchlist_.Add(welcome.id, members, timeout), fabric_, std::move(host), gpu_,
       std::move(gpu_group), creation.host_only, creation.overlap_transfers});
+  state->watch().set_state(state);
+  return state;
 }
 
 GroupMaker::Welcome GroupMaker::Lead(const Creation& creation, const Hello& own, bool needs_gpu_id,

@@ -5,12 +5,20 @@
 #include "rankwise/parallel/mpi/request.h"
 #include "rankwise/parallel/outputs/observe_calls.h"
 #include "rankwise/parallel/prepare_calls.h"
+#include "rankwise/runtime/cpu/cores.h"
 
 namespace rankwise::internal {
 namespace {
 
-// An asynchronous call this long is worth the system call that starts it at once.
+// An asynchronous call this long is worth the system call that starts it at once, unless the
+// worker would only take the caller's core.
 constexpr int64_t kWakeWorkerFromBytes = 512 << 10;
+
+struct PostedTurn {
+  uint64_t group = WatchedGroup::kCreationId;  // For none.
+  uint64_t turn = 0;
+};
+constinit thread_local PostedTurn threads_last_post;
 
 }  // namespace
 
@@ -38,6 +46,23 @@ inline void GroupState::RequireUsable() {
   if (needs_mpi_thread_ && !fabric_.session->ThisThreadMayCall()) {
     mpi::Session::ThrowNeedsThreads("a call from a thread other than the job's");
   }
+}
+
+void GroupState::NoteWaitFor(uint64_t number) {
+  if (posted_turn_.load(std::memory_order_relaxed) != number) return;
+  threads_last_post = {watch_->id(), number};
+}
+
+// A thread's calls meet their peers in the order it makes them, in whatever group. So a program
+// that would deadlock with long messages, or on NCCL, does so with short ones too.
+void GroupState::ConcludeThreadsLastPost() {
+  const PostedTurn post = std::exchange(threads_last_post, {});
+  if (post.group == WatchedGroup::kCreationId) return;
+  RequireOpen();
+  if (post.group == watch_->id() && post.turn == posted_turn_) return AwaitTurn(post.turn + 1);
+  const std::shared_ptr<WatchedGroup> watch = watch_->watchlist().Find(post.group);
+  const std::shared_ptr<GroupState> other = watch ? watch->state() : nullptr;
+  if (other && other->posted_turn_ == post.turn) other->AwaitTurn(post.turn + 1);
 }
 
 // Returns whether the calls are on the GPU. What it throws leaves the group usable.
@@ -93,21 +118,27 @@ void GroupState::RunInNextTurn(const Body& body) {
     if (gpu_) gpu_->ThrowIfFailed();
     watch_->watchlist().Deliver(*watch_);
   }
+  NoteWaitFor(number);
 }
 
 void GroupState::Run(std::span<CallData> calls, Stream stream) {
   if (open_transfers_) return Synchronize(Start(calls, stream));
   const InsideCall inside;
+  ConcludeThreadsLastPost();
   if (Prepare(calls)) {
     EnqueueOnGpu(calls, stream, /*detached=*/false);
     return;
   }
   const std::unique_ptr<Observation> observation = Observe(*this, calls, stream);
-  RunInNextTurn([&](Waiter& waiter) { Execute(calls, waiter, observation.get()); });
+  RunInNextTurn([&](Waiter& waiter) {
+    CanPost(calls, observation.get()) ? Post(calls.front())
+                                      : Execute(calls, waiter, observation.get());
+  });
 }
 
 Ticket GroupState::Start(std::span<CallData> calls, Stream stream) {
   const InsideCall inside;
+  ConcludeThreadsLastPost();
   if (Prepare(calls)) return EnqueueOnGpu(calls, stream, /*detached=*/true);
   if (needs_mpi_thread_) mpi::Session::ThrowNeedsThreads("an asynchronous call between hosts");
   std::unique_ptr<Observation> observation = Observe(*this, calls, stream);
@@ -127,25 +158,44 @@ uint64_t GroupState::Queue(std::span<CallData> calls, std::unique_ptr<Observatio
       std::max(calls.front().input.bytes(), calls.front().output.bytes()) >= kWakeWorkerFromBytes;
   std::unique_lock lock(queue_mutex_);
   RequireOpen();  // Again, or the worker could outlive Close().
-  if (!worker_)
-    worker_.emplace("rankwise-group", [this](HelperThread& thread) { RunWorker(thread); });
+  StartWorker();
   const uint64_t number = TakeNumber();
+  if (turn_.load(std::memory_order_acquire) == number && CanPost(calls, observation.get())) {
+    lock.unlock();
+    InTurn(number, [&] { Post(calls.front()); });
+    return number;
+  }
   queue_.push_back({number,
                     {std::move_iterator(calls.begin()), std::move_iterator(calls.end())},
                     std::move(observation)});
   ++queued_;
   ++started_;
   lock.unlock();
-  is_long ? worker_->Wake() : worker_->Announce();
+  is_long&& has_second_core_ ? worker_->Wake() : worker_->Announce();
   return number;
+}
+
+void GroupState::ConcludeInBackground() {
+  const std::lock_guard lock(queue_mutex_);
+  if (!to_conclude_) return;
+  StartWorker();
+  ++started_;
+  worker_->Wake();
+}
+
+void GroupState::StartWorker() {
+  if (worker_) return;
+  has_second_core_ = OwnCores().size() > 1;
+  worker_.emplace("rankwise-group", [this](HelperThread& thread) { RunWorker(thread); });
 }
 
 void GroupState::RunWorker(HelperThread& thread) {
   // A call that its caller has run in Wait() counts as work too, or the next would have to wake us.
   for (uint64_t seen = 0; thread.Idle([&] { return started_ != seen; });) {
     seen = started_;
+    // This thread may share a core with the program, so it does not spin.
+    ConcludePosted(Backoff::Style::kYield);
     for (Backoff backoff(Backoff::Style::kSleep); queued_ > 0;) {
-      // This thread may share a core with the program, so it does not spin.
       if (RunQueued(Backoff::Style::kYield)) {
         backoff = Backoff(Backoff::Style::kSleep);
       } else {
@@ -155,8 +205,19 @@ void GroupState::RunWorker(HelperThread& thread) {
   }
 }
 
-// Runs the first queued call, if its turn has come.
+bool GroupState::ConcludePosted(Backoff::Style style) {
+  if (!to_conclude_.load(std::memory_order_relaxed) || !to_conclude_.exchange(false)) return false;
+  const InsideCall inside;
+  InTurn(posted_turn_, [&] {
+    Waiter waiter(*watch_, style);
+    host_->Conclude(waiter);
+  });
+  return true;
+}
+
+// Concludes the posted call, or else runs the first queued one, if its turn has come.
 bool GroupState::RunQueued(Backoff::Style style) {
+  if (ConcludePosted(style)) return true;
   if (queued_ == 0) return false;
   const InsideCall inside;
   std::unique_lock lock(queue_mutex_);
@@ -174,19 +235,25 @@ bool GroupState::RunQueued(Backoff::Style style) {
   return true;
 }
 
-void GroupState::AwaitTurn(uint64_t number) {
-  const auto arrived = [&] { return turn_.load(std::memory_order_acquire) >= number; };
-  if (arrived()) return;
-  if (gpu_) gpu_->HurryChecks();
-  AwaitEarlierCalls(watch_->watchlist(), watch_.get(), [&] {
-    while (!arrived() && RunQueued(watch_->watchlist().style())) {
+template <class Ready>
+void GroupState::RunQueuedUntil(const Ready& ready) {
+  const auto run = [&] {
+    while (!ready() && RunQueued(watch_->watchlist().style())) {
     }
-    return arrived();
-  });
+    return ready();
+  };
+  if (run()) return;
+  if (gpu_) gpu_->HurryChecks();
+  AwaitEarlierCalls(watch_->watchlist(), watch_.get(), run);
+}
+
+void GroupState::AwaitTurn(uint64_t number) {
+  RunQueuedUntil([&] { return turn_.load(std::memory_order_acquire) >= number; });
 }
 
 void GroupState::Await(Ticket ticket) {
-  open_transfers_ ? open_transfers_->Await(ticket.number) : AwaitTurn(ticket.number + 1);
+  if (open_transfers_) return open_transfers_->Await(ticket.number);
+  RunQueuedUntil([&] { return HasReturned(ticket.number); });
 }
 
 void GroupState::AwaitAll() {
@@ -194,7 +261,8 @@ void GroupState::AwaitAll() {
   AwaitTurn(next_number_);
 }
 
-// Runs `body` unless the group has failed, and passes the turn on. Returns whether it succeeded.
+// Runs `body` unless the group has failed, and passes the turn on unless that has posted a call.
+// Returns whether it succeeded.
 template <class Body>
 bool GroupState::InTurn(uint64_t number, const Body& body) {
   bool succeeded = false;
@@ -210,6 +278,11 @@ bool GroupState::InTurn(uint64_t number, const Body& body) {
   if (!succeeded) {
     if (host_) watch_->set_interrupted();  // Closing is no call of the program's.
     first_failed_ = std::min(first_failed_.load(), number);
+  } else if (host_ && host_->has_posted()) {
+    watch_->PublishCall();
+    posted_turn_.store(number, std::memory_order_release);
+    to_conclude_.store(true, std::memory_order_release);
+    return true;
   }
   watch_->EndCall();
   turn_.store(number + 1, std::memory_order_release);
@@ -228,6 +301,15 @@ void GroupState::Execute(std::span<CallData> calls, Waiter& waiter, Observation*
     watch_->BeginCall(call.signature, call.site);
     host_->RunCollective(call, waiter);
   }
+}
+
+bool GroupState::CanPost(std::span<const CallData> calls, const Observation* observation) const {
+  return observation == nullptr && calls.size() == 1 && host_->CanPost(calls.front());
+}
+
+void GroupState::Post(CallData& call) {
+  watch_->BeginCall(call.signature, call.site);
+  host_->Post(call, *watch_);
 }
 
 GroupState::Checked GroupState::CheckInTurn(uint64_t number, std::span<CallData> calls,
@@ -259,22 +341,25 @@ void GroupState::ThrowIfFailed(Ticket ticket) const {
 
 void GroupState::Wait(Ticket ticket, Stream stream) {
   RefuseForkedChild();
-  if (ticket.location == Location::kCpu || closed_) return Synchronize(ticket);
-  gpu_->Order(*this, ticket, stream);
+  if (ticket.location == Location::kGpu)
+    return closed_ ? Synchronize(ticket) : gpu_->Order(*this, ticket, stream);
+  Await(ticket);
+  ThrowIfFailed(ticket);
+  NoteWaitFor(ticket.number);
 }
 
 void GroupState::Synchronize(Ticket ticket) {
   RefuseForkedChild();
   if (ticket.location == Location::kGpu) return gpu_->Synchronize(ticket);
-  Await(ticket);
+  open_transfers_ ? Await(ticket) : AwaitTurn(ticket.number + 1);
   ThrowIfFailed(ticket);
 }
 
 bool GroupState::IsComplete(Ticket ticket) {
   RefuseForkedChild();
   if (ticket.location == Location::kGpu) return gpu_->IsComplete(ticket);
-  const bool ended = open_transfers_ ? open_transfers_->HasEnded(ticket.number)
-                                     : turn_.load(std::memory_order_acquire) > ticket.number;
+  const bool ended =
+      open_transfers_ ? open_transfers_->HasEnded(ticket.number) : HasReturned(ticket.number);
   if (ended) ThrowIfFailed(ticket);
   return ended;
 }
@@ -329,6 +414,8 @@ void GroupState::Close(std::optional<CallSite> site) {
   if (open_transfers_) open_transfers_->Stop();
   const uint64_t number = TakeNumber();
   AwaitTurn(number);
+  lock.lock();  // Waits out a ConcludeInBackground(). Later ones find nothing to do.
+  lock.unlock();
   const std::unique_ptr<HostBackend> host = std::move(host_);
   // At the job's end the memory is not used again, so peers may go on reading it.
   if (!site && fabric_.arena) fabric_.arena->StopReuse();

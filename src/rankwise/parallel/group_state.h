@@ -24,6 +24,9 @@ namespace rankwise::internal {
 // takes its turn on the caller's thread, an asynchronous one on the group's worker or in a Wait(),
 // and the check of a call on the GPU on the checker's thread. A group that overlaps its transfers
 // has no turns, and leaves its calls to OpenTransfers.
+//
+// A call that only sends a little is posted: it returns, but keeps its turn. Whoever next needs the
+// turn concludes it, or else the worker, when the monitor asks.
 class GroupState : public std::enable_shared_from_this<GroupState> {
  public:
   struct Parts {
@@ -74,6 +77,7 @@ class GroupState : public std::enable_shared_from_this<GroupState> {
 
   // Returns once this call on the CPU has ended, and does not throw its error.
   void Await(Ticket ticket);
+  void ConcludeInBackground();
   void RefuseNewCalls() { closed_ = true; }
   bool IsIdle() const;
   // Waits for the calls so far, and throws nothing.
@@ -93,8 +97,18 @@ class GroupState : public std::enable_shared_from_this<GroupState> {
   bool Prepare(std::span<CallData> calls);
   Ticket EnqueueOnGpu(std::span<CallData> calls, Stream stream, bool detached);
   uint64_t Queue(std::span<CallData> calls, std::unique_ptr<Observation> observation);
+  void StartWorker();
   void RunWorker(HelperThread& thread);
   bool RunQueued(Backoff::Style style);
+  bool ConcludePosted(Backoff::Style style);
+  void NoteWaitFor(uint64_t number);
+  void ConcludeThreadsLastPost();
+  bool HasReturned(uint64_t number) const {
+    return turn_.load(std::memory_order_acquire) > number ||
+           posted_turn_.load(std::memory_order_acquire) + 1 > number;
+  }
+  template <class Ready>
+  void RunQueuedUntil(const Ready& ready);
   // Returns once every call before `number` is complete, running those that are queued.
   void AwaitTurn(uint64_t number);
   void AwaitAll();
@@ -103,6 +117,8 @@ class GroupState : public std::enable_shared_from_this<GroupState> {
   template <class Body>
   bool InTurn(uint64_t number, const Body& body);
   void Execute(std::span<CallData> calls, Waiter& waiter, Observation* observation = nullptr);
+  bool CanPost(std::span<const CallData> calls, const Observation* observation) const;
+  void Post(CallData& call);
   void ThrowIfFailed(Ticket ticket) const;
 
   const std::shared_ptr<WatchedGroup> watch_;
@@ -116,6 +132,8 @@ class GroupState : public std::enable_shared_from_this<GroupState> {
 
   std::atomic<uint64_t> next_number_ = 0;
   std::atomic<uint64_t> turn_ = 0;
+  std::atomic<uint64_t> posted_turn_ = UINT64_MAX;  // The latest; one more is 0 if there is none.
+  std::atomic<bool> to_conclude_ = false;           // Whoever clears it has that turn.
   std::atomic<uint64_t> first_failed_ = UINT64_MAX;
   std::atomic<uint64_t> last_gpu_ticket_ = 0;
   std::atomic<bool> closed_ = false;
@@ -124,7 +142,8 @@ class GroupState : public std::enable_shared_from_this<GroupState> {
   std::deque<Queued> queue_;
   std::atomic<int> queued_ = 0;
   std::atomic<uint64_t> started_ = 0;
-  std::optional<HelperThread> worker_;  // Started by the first asynchronous call on the CPU.
+  bool has_second_core_ = false;
+  std::optional<HelperThread> worker_;  // Started at first need.
   std::optional<OpenTransfers> open_transfers_;
 };
 

@@ -196,6 +196,7 @@ void JobState::StopOwnCalls(const std::string& trouble) {
   // Calls that the peers have made too get a moment to finish.
   const Clock::time_point deadline = Clock::now() + kLastMessagesTake;
   for (const std::shared_ptr<GroupState>& group : OpenGroups()) {
+    group->ConcludeInBackground();
     AwaitEarlierCalls(watchlist_, nullptr,
                       [&] { return group->IsIdle() || Clock::now() > deadline; });
     if (!group->IsIdle()) watchlist_.Fail(group->watch(), CutShort(trouble));

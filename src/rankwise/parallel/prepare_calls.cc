@@ -1,7 +1,6 @@
 #include "rankwise/parallel/prepare_calls.h"
 
 #include <algorithm>
-#include <memory_resource>
 #include <vector>
 
 #include "rankwise/context/log.h"
@@ -58,10 +57,10 @@ class Preparer {
     if (HasRoot(kind) && signature_.root == member_.rank) return;
     if (kind == CallKind::kBroadcast || kind == CallKind::kScatter || kind == CallKind::kRecv) {
       uses_input_ = false;
-      call_.input = {};
+      if (call_.input.size() > 0) call_.input = {};
     } else {
       uses_output_ = false;
-      call_.output = {};
+      if (call_.output.size() > 0) call_.output = {};
     }
   }
 
@@ -199,11 +198,15 @@ class Preparer {
   bool uses_output_ = true;
 };
 
+bool IsTransferWith(const CallData& call, int peer) {
+  return IsTransfer(call.signature.kind) && call.signature.root == peer;
+}
+
 void MatchTransfersToSelf(std::span<CallData> calls, const Member& member) {
   std::vector<CallData*> sends;
   std::vector<CallData*> receives;
   for (CallData& call : calls) {
-    if (!IsTransfer(call.signature.kind) || call.signature.root != member.rank) continue;
+    if (!IsTransferWith(call, member.rank)) continue;
     (call.signature.kind == CallKind::kSend ? sends : receives).push_back(&call);
   }
   if (sends.size() != receives.size()) {
@@ -219,10 +222,11 @@ void MatchTransfersToSelf(std::span<CallData> calls, const Member& member) {
 }
 
 void ResolveOverlaps(std::span<CallData> calls, const Member& member) {
-  // A SendRecv is common enough to spare it an allocation.
-  std::array<CallData*, 4> few;
-  std::pmr::monotonic_buffer_resource memory(few.data(), sizeof(few));
-  std::pmr::vector<CallData*> writers(&memory);
+  if (calls.size() == 2 && calls[0].output.size() == 0) {  // Spares a SendRecv an allocation.
+    calls[0].needs_snapshot = Overlap(calls[0].input, calls[1].output);
+    return;
+  }
+  std::vector<CallData*> writers;
   for (CallData& call : calls) {
     if (call.output.size() > 0) writers.push_back(&call);
   }
@@ -262,7 +266,8 @@ void PrepareBatch(std::span<CallData> calls, const Member& member) {
 void PrepareCalls(std::span<CallData> calls, const Member& member) {
   for (CallData& call : calls) Preparer(call, member).Prepare();
   if (calls.size() > 1) PrepareBatch(calls, member);
-  if (IsTransfer(calls.front().signature.kind)) MatchTransfersToSelf(calls, member);
+  const auto to_self = [&](const CallData& call) { return IsTransferWith(call, member.rank); };
+  if (std::ranges::any_of(calls, to_self)) MatchTransfersToSelf(calls, member);
 }
 
 }  // namespace rankwise::internal

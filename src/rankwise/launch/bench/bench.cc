@@ -113,7 +113,11 @@ BenchRow Measure(const Job& job, const Named& collective, internal::Reduction re
   const Communicator world = job.world();
   const Workload own(world, collective.kind, reduction, bytes, options,
                      options.communication_tensors);
-  const Workload peers(world, collective.kind, reduction, bytes, options, false);
+  // Where a buffer lies can change a copy's speed threefold, so both use the same ones if they can.
+  std::optional<Workload> ordinary;
+  if (options.communication_tensors)
+    ordinary.emplace(world, collective.kind, reduction, bytes, options, false);
+  const Workload& peers = ordinary ? *ordinary : own;
   std::vector<Contestant> contestants = {Contestant(job, own, [&] { own.Run(); })};
   const auto peer_call = job.location() == Location::kGpu ? NcclCall : MpiCall;
   if (PeerCall call = peer_call(world, peers))

@@ -31,7 +31,8 @@ Workload::Workload(const Communicator& world, Kind kind, internal::Reduction red
             .size = world.size(),
             .root = HasRoot(kind) ? 0 : -1},
       asynchronous_(options.asynchronous),
-      in_place_(kind == Kind::kBroadcast || (options.in_place && kind == Kind::kAllReduce)) {
+      in_place_(kind == Kind::kBroadcast || (options.in_place && kind == Kind::kAllReduce)),
+      reduce_scatter_{.op = reduction.op} {
   const int64_t width = call_.width();
   LayOut(kind == Kind::kBarrier ? 0 : std::max<int64_t>(bytes / width, 1), options.uneven);
   const int rank = call_.rank;
@@ -54,7 +55,7 @@ Workload::Workload(const Communicator& world, Kind kind, internal::Reduction red
   output_ = allocate(output_bytes / width);
   input_ = in_place_ ? output_.Slice(0, call_.InputBytes() / width)
                      : allocate(call_.InputBytes() / width);
-  Copy(Tensor::Zeros(output_.shape(), reduction.dtype), output_);
+  ClearOutput();
   original_ = Tensor::Empty(input_.shape(), reduction.dtype, {.location = Location::kCpu});
   internal::VisitDType(reduction.dtype, [&]<class T>(T /*type*/) {
     T* const values = original_.data<T>();
@@ -72,15 +73,17 @@ void Workload::LayOut(int64_t elements, bool uneven) {
   bytes_ = call_.count * parts * call_.width();
   if (!has_parts || !uneven) return;
   // Parts are by turns a quarter longer and shorter.
+  Counts& counts = all_gather_.counts;
   for (int member = 0; member < parts; ++member) {
-    counts_.push_back(call_.count + (member % 2 == 0 ? 1 : -1) * (call_.count / 4));
+    counts.push_back(call_.count + (member % 2 == 0 ? 1 : -1) * (call_.count / 4));
   }
+  all_to_all_.send_counts = gather_.counts = reduce_scatter_.counts = counts;
   call_.count = 0;
-  call_.offsets = offsets_ = OffsetsOf(counts_);
+  call_.offsets = offsets_ = OffsetsOf(counts);
   bytes_ = offsets_.back() * call_.width();
   if (call_.kind != Kind::kAllToAll) return;
-  recv_counts_.assign(parts, counts_[call_.rank]);
-  call_.recv_offsets = recv_offsets_ = OffsetsOf(recv_counts_);
+  all_to_all_.recv_counts.assign(parts, counts[call_.rank]);
+  call_.recv_offsets = recv_offsets_ = OffsetsOf(all_to_all_.recv_counts);
 }
 
 // In a reduction, two ranks differ from the neutral value, so the result is exact in any order.
@@ -104,7 +107,15 @@ double Workload::ReducedValue(int64_t index) const {
   return op == ReduceOp::kAverage ? result / call_.size : result;
 }
 
+void Workload::ClearOutput() const {
+  Copy(Tensor::Zeros(output_.shape(), output_.dtype()), output_);
+}
+
 void Workload::Refill() const {
+  const volatile std::byte* const output = call_.output;
+  const int64_t on_host = output_.location() == Location::kCpu ? output_.bytes() : 0;
+  for (int64_t line = 0; line < on_host; line += 64) [[maybe_unused]]
+    const std::byte seen = output[line];
   Copy(original_, input_);
   Synchronize();
 }
@@ -115,22 +126,21 @@ void Workload::Run() const {
   const ReduceOp op = call_.reduction.op;
   switch (call_.kind) {
     case Kind::kAllGather:
-      return RANKWISE_CALL(AllGather, input_, output_, {.counts = counts_});
+      return RANKWISE_CALL(AllGather, input_, output_, all_gather_);
     case Kind::kAllReduce:
       return RANKWISE_CALL(AllReduce, input_, output_, {.op = op});
     case Kind::kAllToAll:
-      return RANKWISE_CALL(AllToAll, input_, output_,
-                           {.recv_counts = recv_counts_, .send_counts = counts_});
+      return RANKWISE_CALL(AllToAll, input_, output_, all_to_all_);
     case Kind::kBroadcast:
       return RANKWISE_CALL(Broadcast, output_, {.root = 0});
     case Kind::kGather:
-      return RANKWISE_CALL(Gather, input_, output_, {.counts = counts_, .root = 0});
+      return RANKWISE_CALL(Gather, input_, output_, gather_);
     case Kind::kReduce:
       return RANKWISE_CALL(Reduce, input_, output_, {.op = op, .root = 0});
     case Kind::kReduceScatter:
-      return RANKWISE_CALL(ReduceScatter, input_, output_, {.counts = counts_, .op = op});
+      return RANKWISE_CALL(ReduceScatter, input_, output_, reduce_scatter_);
     case Kind::kScatter:
-      return RANKWISE_CALL(Scatter, input_, output_, {.counts = counts_, .root = 0});
+      return RANKWISE_CALL(Scatter, input_, output_, gather_);
     case Kind::kRecv:
       return RANKWISE_CALL(SendRecv, input_, output_, {.from = from_, .to = to_});
     case Kind::kSend:
@@ -144,6 +154,9 @@ void Workload::Run() const {
 }
 
 int64_t Workload::CountWrong() const {
+  ClearOutput();
+  Refill();
+  Run();
   const Tensor result = Tensor::From(output_, {.location = Location::kCpu});
   const bool reduces = IsReduction(call_.kind);
   const int64_t width = call_.width();

@@ -16,7 +16,7 @@ class Workload {
  public:
   using Kind = internal::CallKind;
 
-  // `bytes` is the size of the larger buffer. Each contestant has a workload of its own.
+  // `bytes` is the size of the larger buffer.
   Workload(const Communicator& world, Kind kind, internal::Reduction reduction, int64_t bytes,
            const BenchOptions& options, bool communication_tensors);
   Workload(const Workload&) = delete;
@@ -30,12 +30,15 @@ class Workload {
   int to() const { return to_; }
   int from() const { return from_; }
 
-  // Writes the input again, as a training step would, so that no peer has it in its cache.
+  // Reads the output and writes the input again, as a training step would, so that no peer has
+  // either to itself in its cache.
   void Refill() const;
   void Run() const;
+  // Makes one more call, on a cleared output.
   int64_t CountWrong() const;
 
  private:
+  void ClearOutput() const;
   void LayOut(int64_t elements, bool uneven);
   double Value(int rank, int64_t index) const;
   double ReducedValue(int64_t index) const;
@@ -47,8 +50,11 @@ class Workload {
   int64_t bytes_ = 0;
   int to_ = -1;
   int from_ = -1;
-  Counts counts_;
-  Counts recv_counts_;
+  // Made beforehand, as the peer's tables are.
+  AllGatherOptions all_gather_;
+  AllToAllOptions all_to_all_;
+  GatherOptions gather_ = {.root = 0};
+  ReduceScatterOptions reduce_scatter_;
   std::vector<int64_t> offsets_;
   std::vector<int64_t> recv_offsets_;
   Tensor original_;

@@ -18,8 +18,7 @@ void FlatCollectives::Run(const Collective& call, std::span<const int> members, 
   const bool spreads = call.kind == CallKind::kBroadcast && call.size > 2 &&
                        call.Whole().bytes >= kSpreadBroadcastFrom;
   spreads ? SpreadBroadcast(call, waiter) : Move(call, waiter);
-  const Piece own = call.SendTo(call.rank);
-  CopyBytes(call.output + call.RecvFrom(call.rank).offset, call.input + own.offset, own.bytes);
+  call.CopyOwnPart();
 }
 
 void FlatCollectives::Move(const Collective& call, Waiter& waiter) {

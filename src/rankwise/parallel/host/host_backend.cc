@@ -69,9 +69,10 @@ void HostBackend::Connect(std::span<const int> members, std::span<const Endpoint
     }
     collectives_ = std::make_unique<TieredCollectives>(std::move(teams), rank_, team_, *network_);
   } else {
-    collectives_ = std::make_unique<ShmCollectives>(team_);
+    auto shared = std::make_unique<ShmCollectives>(team_);
+    shared_ = shared.get();
+    collectives_ = std::move(shared);
   }
-  inline_bytes_ = collectives_->inline_bytes();
 }
 
 void HostBackend::PostTransfers(std::span<const CallData> calls, std::vector<Transfer>& transfers,
@@ -90,7 +91,8 @@ void HostBackend::PostTransfers(std::span<const CallData> calls, std::vector<Tra
                          .data = static_cast<std::byte*>(const_cast<void*>(view.data())),
                          .bytes = on_cpu ? view.bytes() : 0,
                          .call = &call,
-                         .number = group.CountTransfer(peer, sending)});
+                         .number = group.CountTransfer(peer, sending),
+                         .alone = calls.size() == 1});
     network_->Post(transfers.back());
   }
 }
@@ -107,16 +109,46 @@ void HostBackend::RunCollective(const CallData& call, Waiter& waiter) {
   if (size_ == 1) {
     if (on_cpu) CopyBytes(collective.output, collective.input, collective.InputBytes());
   } else if (!call.recv_counts.empty()) {
-    if (on_cpu && !uses_mpi()) {
-      const Vote result = TrySmallSplits(vote, collective, waiter);
-      if (!result.agreed()) ExplainMismatch(call, waiter);
-      if (result.offer == 1) return;
-    }
-    const int64_t longest = CheckSplits(call, waiter);
-    if (on_cpu) collectives_->RunLarge(vote, collective, longest, waiter);
+    if (!uneven_all_to_all_.Run(vote, collective, on_cpu, *collectives_, shared_ != nullptr,
+                                waiter))
+      ExplainMismatch(call, waiter);
   } else if (!(on_cpu ? Run(vote, collective, waiter) : Compare(vote, waiter).agreed())) {
     ExplainMismatch(call, waiter);
   }
+}
+
+bool HostBackend::CanPost(const CallData& call) const {
+  const Signature& signature = call.signature;
+  if (shared_ == nullptr || signature.location != Location::kCpu) return false;
+  if (signature.kind == CallKind::kSend) return call.input.bytes() <= ShmPipe::kInlineBytes;
+  if (!HasRoot(signature.kind)) return false;
+  const Collective collective = Collective::Of(call, rank_, size_);
+  return collective.OnlySends() &&
+         collective.LargestInput() <= shared_->InlineBytes(signature.kind);
+}
+
+void HostBackend::Post(CallData& call, WatchedGroup& group) {
+  if (call.signature.kind == CallKind::kSend) {
+    PostTransfers({&call, 1}, transfers_, group);
+    transfers_.front().call = &posted_;
+  } else {
+    const Collective collective = Collective::Of(call, rank_, size_);
+    shared_->Post(Vote(Hash(call.signature)),
+                  {collective.input, static_cast<size_t>(collective.InputBytes())});
+    collective.CopyOwnPart();
+  }
+  posted_.signature = call.signature;
+  posted_.site = call.site;
+  posted_.counts = std::move(call.counts);
+  has_posted_ = true;
+}
+
+void HostBackend::Conclude(Waiter& waiter) {
+  has_posted_ = false;
+  if (posted_.signature.kind == CallKind::kSend) return network_->Finish(waiter);
+  const bool agreed = shared_->Collect(Vote(Hash(posted_.signature)), 0, waiter).agreed();
+  shared_->Finish();
+  if (!agreed) ExplainMismatch(posted_, waiter);
 }
 
 int HostBackend::CheckAhead(const CallData& call, std::span<const CallData* const> later,
@@ -138,7 +170,7 @@ Vote HostBackend::Compare(Vote vote, Waiter& waiter) {
 
 bool HostBackend::Run(Vote vote, const Collective& call, Waiter& waiter) {
   const int64_t largest = call.LargestInput();
-  if (largest > inline_bytes_)
+  if (largest > collectives_->InlineBytes(call.kind))
     return collectives_->RunLarge(vote, call, call.LongestPart(), waiter);
 
   const std::span input(call.input, static_cast<size_t>(call.InputBytes()));
@@ -172,65 +204,6 @@ std::vector<T> HostBackend::AllGather(Vote vote, std::span<const T> own, Waiter&
                              .output = std::as_writable_bytes(std::span(all)).data()};
   if (!Run(vote, gather, waiter)) all.clear();
   return all;
-}
-
-// An uneven AllToAll in one exchange, if every member's tables and input fit in with its vote and
-// the tables match. Otherwise it moves nothing, and the result's offer is 0.
-Vote HostBackend::TrySmallSplits(Vote vote, const Collective& call, Waiter& waiter) {
-  using Offset = uint16_t;
-  const int64_t tables = 2 * (size_ + 1) * sizeof(Offset);
-  const bool fits =
-      tables + call.InputBytes() <= inline_bytes_ && call.recv_offsets.back() <= UINT16_MAX;
-  payload_.resize(fits ? tables + call.InputBytes() : 0);
-  if (fits) {
-    auto* const offsets = reinterpret_cast<Offset*>(payload_.data());
-    std::ranges::copy(call.recv_offsets, std::ranges::copy(call.offsets, offsets).out);
-    CopyBytes(payload_.data() + tables, call.input, call.InputBytes());
-  }
-  vote.offer = fits ? 1 : 0;
-  vote = collectives_->Open(vote, payload_, inline_bytes_, waiter);
-  bool done = vote.agreed() && vote.offer == 1;
-  const auto table = [&](int member) {
-    return reinterpret_cast<const Offset*>(collectives_->PayloadOf(member));
-  };
-  for (int from = 0; from < size_ && done; ++from) {
-    for (int to = 0; to < size_; ++to) {
-      const Offset* const expected = table(to) + size_ + 1 + from;
-      done &= table(from)[to + 1] - table(from)[to] == expected[1] - expected[0];
-    }
-  }
-  for (int from = 0; from < size_ && done; ++from) {
-    const Piece piece = call.RecvFrom(from);
-    CopyBytes(call.output + piece.offset,
-              collectives_->PayloadOf(from) + tables + table(from)[rank_] * call.width(),
-              piece.bytes);
-  }
-  collectives_->Finish();
-  vote.offer = done ? 1 : 0;
-  return vote;
-}
-
-// In an uneven AllToAll no rank knows another's tables. Each adds up a hash of what it sends and
-// takes away that of what it expects, so the total is 0 if all pairs match. Returns the longest
-// part of any rank.
-int64_t HostBackend::CheckSplits(const CallData& call, Waiter& waiter) {
-  struct Summary {
-    uint64_t balance;
-    int64_t longest;
-  } own = {0, Collective::Of(call, rank_, size_).LongestPart()};
-  for (int peer = 0; peer < size_; ++peer) {
-    own.balance += Mix(Mix(Mix(0, rank_), peer), call.counts[peer + 1] - call.counts[peer]);
-    own.balance -=
-        Mix(Mix(Mix(0, peer), rank_), call.recv_counts[peer + 1] - call.recv_counts[peer]);
-  }
-  const std::vector<Summary> all =
-      AllGather<Summary>(Vote(Hash(call.signature)), {&own, 1}, waiter);
-  Summary total = {0, 0};
-  for (const Summary& summary : all) {
-    total = {total.balance + summary.balance, std::max(total.longest, summary.longest)};
-  }
-  if (all.empty() || total.balance != 0) ExplainMismatch(call, waiter);
-  return total.longest;
 }
 
 // Every member has seen the mismatch, so all of them are here.

@@ -7,8 +7,11 @@
 #include "rankwise/parallel/host/collectives.h"
 #include "rankwise/parallel/host/host_fabric.h"
 #include "rankwise/parallel/host/network.h"
+#include "rankwise/parallel/host/uneven_all_to_all.h"
 
 namespace rankwise::internal {
+
+class ShmCollectives;
 
 // How the members of a group reach one of them.
 struct Endpoint {
@@ -45,6 +48,13 @@ class HostBackend {
                      WatchedGroup& group);
   bool AdvanceTransfers(const WatchedGroup& group) { return network_ && network_->Advance(group); }
 
+  // A call in which this rank only sends a little, within its host, needs no answer to be done with
+  // its buffers. Post() sends, and Conclude(), which must come next, waits for the peers' side.
+  bool CanPost(const CallData& call) const;
+  void Post(CallData& call, WatchedGroup& group);
+  bool has_posted() const { return has_posted_; }
+  void Conclude(Waiter& waiter);
+
   // Compares `call`, and at the same time as many of the `later` collectives as all members have
   // queued, if those agree. Returns that number.
   int CheckAhead(const CallData& call, std::span<const CallData* const> later, Waiter& waiter);
@@ -59,8 +69,6 @@ class HostBackend {
   Vote Compare(Vote vote, Waiter& waiter);
   template <class T>
   std::vector<T> AllGather(Vote vote, std::span<const T> own, Waiter& waiter);
-  Vote TrySmallSplits(Vote vote, const Collective& call, Waiter& waiter);
-  int64_t CheckSplits(const CallData& call, Waiter& waiter);
   [[noreturn]] void ExplainMismatch(const CallData& call, Waiter& waiter);
 
   HostFabric& fabric_;
@@ -71,10 +79,12 @@ class HostBackend {
   Team team_;
   std::unique_ptr<Network> network_;
   std::unique_ptr<Collectives> collectives_;  // Null in a group of one.
-  int64_t inline_bytes_ = 0;
+  ShmCollectives* shared_ = nullptr;          // The same, if all members are one team.
+  bool has_posted_ = false;
+  CallData posted_;  // Without its buffers.
   bool abandoned_ = false;
   std::vector<const std::byte*> sources_;
-  std::vector<std::byte> payload_;
+  UnevenAllToAll uneven_all_to_all_;
   std::vector<Transfer> transfers_;
 };
 

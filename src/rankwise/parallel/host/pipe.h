@@ -17,6 +17,7 @@ struct Transfer {
   // have agreed already.
   const CallData* call = nullptr;
   uint32_t number = 0;       // Among the user's transfers in this direction.
+  bool alone = false;        // This rank has no other to work on.
   Transfer* next = nullptr;  // In its pipe.
   bool done = false;
 };

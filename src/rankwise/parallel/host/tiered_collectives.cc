@@ -2,7 +2,18 @@
 
 #include <numeric>
 
+#include "rankwise/parallel/host/reduce.h"
+
 namespace rankwise::internal {
+namespace {
+
+// What a team does with its own inputs.
+Reduction Partial(Reduction reduction) {
+  if (reduction.op == ReduceOp::kAverage) reduction.op = ReduceOp::kSum;
+  return reduction;
+}
+
+}  // namespace
 
 TieredCollectives::TieredCollectives(std::vector<std::vector<int>> teams, int rank,
                                      const Team& team, Network& network)
@@ -21,8 +32,8 @@ TieredCollectives::TieredCollectives(std::vector<std::vector<int>> teams, int ra
   }
   if (team.size() > 1) local_.emplace(team);
   if (team_rank_ == 0) {
-    outgoing_.emplace(sizeof(Vote) + ShmCollectives::kPayloadBytes);
-    incoming_.emplace(sizeof(Vote) + ShmCollectives::kPayloadBytes);
+    outgoing_.emplace(sizeof(Vote) + kTableBytes);
+    incoming_.emplace(sizeof(Vote) + kTableBytes);
   }
 }
 
@@ -38,7 +49,8 @@ Vote TieredCollectives::Open(Vote vote, std::span<const std::byte> payload, int6
     for (int mate = 1; mate < members_before_[1]; ++mate) {
       CopyBytes(table + mate * stride, local_->PayloadOf(mate), stride);
     }
-    vote = VoteAmongLeaders(vote, waiter);
+    vote = VoteAmongLeaders(
+        vote, [&](int distance) { return members_before_[distance] * stride; }, waiter);
     gathered = {table, static_cast<size_t>(size() * stride)};
   }
   payloads_ = gathered.data();
@@ -50,7 +62,10 @@ Vote TieredCollectives::Open(Vote vote, std::span<const std::byte> payload, int6
 }
 
 // In each round a leader doubles the teams that it has heard of, directly or not.
-Vote TieredCollectives::VoteAmongLeaders(Vote vote, Waiter& waiter) {
+// `bytes_before` gives the place of a team's payloads in the table, by its distance.
+template <class BytesBefore>
+Vote TieredCollectives::VoteAmongLeaders(Vote vote, const BytesBefore& bytes_before,
+                                         Waiter& waiter) {
   const int teams = static_cast<int>(teams_.size());
   for (int known = 1; known < teams; known *= 2) {
     const int fresh = std::min(known, teams - known);
@@ -58,16 +73,14 @@ Vote TieredCollectives::VoteAmongLeaders(Vote vote, Waiter& waiter) {
     const int to = TeamAt(teams - known).front();
     std::memcpy(outgoing_->data(), &vote, sizeof(vote));
     incoming_->Receive(network_.LinkTo(from).From(mpi::kVoteTag));
-    outgoing_->Send(network_.LinkTo(to).To(mpi::kVoteTag),
-                    sizeof(Vote) + members_before_[fresh] * stride_);
+    outgoing_->Send(network_.LinkTo(to).To(mpi::kVoteTag), sizeof(Vote) + bytes_before(fresh));
     waiter.Until(from, [&] { return incoming_->Done(); });
     waiter.Until(to, [&] { return outgoing_->Done(); });
     Vote theirs;
     std::memcpy(&theirs, incoming_->data(), sizeof(theirs));
     vote.Merge(theirs);
-    CopyBytes(outgoing_->data() + sizeof(Vote) + members_before_[known] * stride_,
-              incoming_->data() + sizeof(Vote),
-              (members_before_[known + fresh] - members_before_[known]) * stride_);
+    CopyBytes(outgoing_->data() + sizeof(Vote) + bytes_before(known),
+              incoming_->data() + sizeof(Vote), bytes_before(known + fresh) - bytes_before(known));
   }
   return vote;
 }
@@ -82,12 +95,17 @@ void TieredCollectives::Drain(Waiter& waiter) {
 
 bool TieredCollectives::RunLarge(Vote vote, const Collective& call, int64_t /*longest*/,
                                  Waiter& waiter) {
+  const bool has_tiers = std::ssize(teams_) < size();
+  // A 16-bit float's partial sum would be rounded, and could overflow.
+  const bool reduces_in_tiers = has_tiers && call.kind == CallKind::kAllReduce && call.width() != 2;
+  if (reduces_in_tiers && call.Whole().bytes <= std::min(ShmCollectives::kPayloadBytes,
+                                                         kTableBytes / std::ssize(teams_))) {
+    return AllReduceWithVote(vote, call, waiter);
+  }
   const bool agreed = Open(vote, {}, 0, waiter).agreed();
   Finish();
   if (!agreed) return false;
-  const bool has_tiers = std::ssize(teams_) < size();
-  // A 16-bit float's partial sum would be rounded, and could overflow.
-  if (has_tiers && call.kind == CallKind::kAllReduce && call.width() != 2) {
+  if (reduces_in_tiers) {
     AllReduceInTiers(call, waiter);
   } else if (has_tiers && call.kind == CallKind::kBroadcast) {
     BroadcastInTiers(call, waiter);
@@ -95,6 +113,37 @@ bool TieredCollectives::RunLarge(Vote vote, const Collective& call, int64_t /*lo
     flat_.Run(call, everyone_, waiter);
   }
   return true;
+}
+
+// With the very messages of an Open(), which here carry each team's partial result.
+bool TieredCollectives::AllReduceWithVote(Vote vote, const Collective& call, Waiter& waiter) {
+  const int64_t bytes = call.Whole().bytes;
+  const auto payload = [&](const std::byte* data, bool wanted) {
+    return std::span(data, wanted ? bytes : 0);
+  };
+  Clock::time_point* const arrival = waiter.TimeArrival(nullptr);
+  if (local_) vote = local_->Open(vote, payload(call.input, team_rank_ > 0), 0, waiter);
+  if (team_rank_ == 0) {
+    std::byte* const table = outgoing_->data() + sizeof(Vote);
+    sources_ = {call.input};
+    for (int mate = 1; mate < members_before_[1]; ++mate)
+      sources_.push_back(local_->PayloadOf(mate));
+    local_ ? ReduceOnHost(Partial(call.reduction), sources_, {&table, 1}, bytes)
+           : CopyBytes(table, call.input, bytes);
+    vote = VoteAmongLeaders(vote, [&](int distance) { return distance * bytes; }, waiter);
+    // In the teams' own order, so that all get the same bits.
+    const int teams = static_cast<int>(teams_.size());
+    sources_.resize(teams);
+    for (int distance = 0; distance < teams; ++distance)
+      sources_[(own_team_ + distance) % teams] = table + distance * bytes;
+    if (vote.agreed()) ReduceOnHost(call.reduction, sources_, {&call.output, 1}, bytes);
+  }
+  waiter.TimeArrival(arrival);
+  if (!local_) return waiter.NoteArrival(), vote.agreed();
+  vote = local_->Open(vote, payload(call.output, team_rank_ == 0), 0, waiter);
+  if (vote.agreed() && team_rank_ > 0) CopyBytes(call.output, local_->PayloadOf(0), bytes);
+  Finish();
+  return vote.agreed();
 }
 
 void TieredCollectives::RunInTeam(Collective call, Waiter& waiter) {
@@ -107,7 +156,7 @@ void TieredCollectives::RunInTeam(Collective call, Waiter& waiter) {
 // each part then reduce it across the teams.
 void TieredCollectives::AllReduceInTiers(const Collective& call, Waiter& waiter) {
   // A message between hosts has a high fixed cost, so a short input stays in one part.
-  constexpr int64_t kMinPartBytes = 256 << 10;
+  constexpr int64_t kMinPartBytes = 16 << 10;
   const int parts = std::clamp<int64_t>(call.Whole().bytes / kMinPartBytes, 1, smallest_team_);
   std::vector<int64_t> offsets(members_before_[1] + 1);
   for (int mate = 0; mate < std::ssize(offsets); ++mate) {
@@ -118,7 +167,7 @@ void TieredCollectives::AllReduceInTiers(const Collective& call, Waiter& waiter)
   Collective within = call;
   within.count = 0;
   within.offsets = offsets;
-  if (within.reduction.op == ReduceOp::kAverage) within.reduction.op = ReduceOp::kSum;
+  within.reduction = Partial(call.reduction);
   if (local_) {
     within.kind = CallKind::kReduceScatter;
     within.output = part;

@@ -17,7 +17,9 @@ class TieredCollectives final : public Collectives {
   TieredCollectives(std::vector<std::vector<int>> teams, int rank, const Team& team,
                     Network& network);
 
-  int64_t inline_bytes() const override { return ShmCollectives::kPayloadBytes / size(); }
+  int64_t InlineBytes(CallKind /*kind*/) const override {
+    return ShmCollectives::kPayloadBytes / size();
+  }
   Vote Open(Vote vote, std::span<const std::byte> payload, int64_t stride, Waiter& waiter) override;
   const std::byte* PayloadOf(int member) const override {
     return payloads_ + position_[member] * stride_;
@@ -27,11 +29,15 @@ class TieredCollectives final : public Collectives {
   void Drain(Waiter& waiter) override;
 
  private:
+  static constexpr int64_t kTableBytes = 60 << 10;  // What MPI still sends at once over TCP.
+
   int size() const { return static_cast<int>(everyone_.size()); }
   const std::vector<int>& TeamAt(int distance) const {
     return teams_[(own_team_ + distance) % teams_.size()];
   }
-  Vote VoteAmongLeaders(Vote vote, Waiter& waiter);
+  template <class BytesBefore>
+  Vote VoteAmongLeaders(Vote vote, const BytesBefore& bytes_before, Waiter& waiter);
+  bool AllReduceWithVote(Vote vote, const Collective& call, Waiter& waiter);
   void AllReduceInTiers(const Collective& call, Waiter& waiter);
   void BroadcastInTiers(const Collective& call, Waiter& waiter);
   void RunInTeam(Collective call, Waiter& waiter);
@@ -52,6 +58,7 @@ class TieredCollectives final : public Collectives {
   std::optional<mpi::Message> incoming_;
   const std::byte* payloads_ = nullptr;
   int64_t stride_ = 0;
+  std::vector<const std::byte*> sources_;
 };
 
 }  // namespace rankwise::internal

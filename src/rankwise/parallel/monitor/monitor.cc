@@ -4,6 +4,7 @@
 
 #include "rankwise/context/context_internal.h"
 #include "rankwise/context/log.h"
+#include "rankwise/parallel/group_state.h"
 #include "rankwise/parallel/monitor/process_exit.h"
 #include "rankwise/parallel/mpi/control_channel.h"
 
@@ -69,11 +70,13 @@ bool Monitor::WatchGroups() {
   }
   bool waiting = false;
   for (const std::shared_ptr<WatchedGroup>& group : groups_) {
+    const std::optional<Wait> wait = group->HostWait();
+    if (const auto state = wait ? group->state() : nullptr) state->ConcludeInBackground();
     if (group->failed()) {
       WatchFailure(*group);
       continue;
     }
-    if (const std::optional<Wait> wait = group->HostWait()) {
+    if (wait) {
       prober_.Watch(*group, *wait);
       waiting |= Clock::now() - wait->call.started > kIdleTick;
     }

@@ -57,6 +57,16 @@ void WatchedGroup::CountCollectives(int count) {
   collectives_.store(call_.collectives += count, std::memory_order_release);
 }
 
+std::shared_ptr<GroupState> WatchedGroup::state() const {
+  const std::lock_guard lock(mutex_);
+  return state_.lock();
+}
+
+void WatchedGroup::set_state(const std::shared_ptr<GroupState>& state) {
+  const std::lock_guard lock(mutex_);
+  state_ = state;
+}
+
 void WatchedGroup::SetNeeds(std::vector<Need> needs) {
   slot_.awaited = needs.empty() ? -1 : members_.ToWorldRank(needs.front().peer);
   const std::lock_guard lock(mutex_);

@@ -14,6 +14,7 @@
 
 namespace rankwise::internal {
 
+class GroupState;
 class Watchlist;
 
 // What a waiting call needs of one member: that it begins its collective of this number, or its
@@ -92,6 +93,8 @@ class WatchedGroup {
   }
 
   // For any thread.
+  std::shared_ptr<GroupState> state() const;  // May be null.
+  void set_state(const std::shared_ptr<GroupState>& state);
   void NoteCaller() { caller_.store(std::this_thread::get_id(), std::memory_order_relaxed); }
   std::thread::id last_caller() const { return caller_; }
   void NoteGpuCall(uint64_t number) { last_gpu_call_.store(number, std::memory_order_relaxed); }
@@ -140,6 +143,7 @@ class WatchedGroup {
   std::atomic<uint64_t> last_gpu_call_ = 0;
 
   mutable std::mutex mutex_;
+  std::weak_ptr<GroupState> state_;
   std::vector<Need> needs_;
   uint64_t needs_serial_ = 0;
   Creation creation_;

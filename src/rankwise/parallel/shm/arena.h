@@ -13,9 +13,6 @@
 
 namespace rankwise::internal {
 
-// Below this, a copy by the kernel costs more than two through shared memory.
-inline constexpr int64_t kKernelCopyFromBytes = 32 << 10;
-
 // How the ranks of a host reach a buffer of one of them.
 struct Exposed {
   int64_t offset = -1;    // In its arena, if it lies there.

@@ -13,19 +13,28 @@ ShmCollectives::~ShmCollectives() {
   if (keeps_lane_) team_.arena->ReturnKeptLane();
 }
 
-int64_t ShmCollectives::inline_bytes() const {
-  // Every rank reads every payload, so a larger team takes smaller ones. Where ranks take turns on
-  // a core, though, nothing costs as much as another step.
-  return team_.crowded ? kPayloadBytes : std::max(8192 / team_.size(), 64);
+int64_t ShmCollectives::InlineBytes(CallKind kind) const {
+  // Where every rank reads every payload, a larger team takes smaller ones. Where ranks take turns
+  // on a core, though, nothing costs as much as another step.
+  if (team_.crowded) return kPayloadBytes;
+  return std::max<int64_t>((HasRoot(kind) ? kPayloadBytes : kPayloadBytes / 2) / team_.size(), 64);
 }
 
 Vote ShmCollectives::Open(Vote vote, std::span<const std::byte> payload, int64_t stride,
                           Waiter& waiter) {
+  Post(vote, payload);
+  return Collect(vote, stride, waiter);
+}
+
+void ShmCollectives::Post(Vote vote, std::span<const std::byte> payload) {
   ++opened_;
   Control::Ballot& own = BallotOf(team_.rank);
-  PostPayload(own.payload, payload);
+  PostPayload(own.payload, payload, payload_stager_);
   own.vote = vote;
   own.number.Set(team_.self().salt, opened_);
+}
+
+Vote ShmCollectives::Collect(Vote vote, int64_t stride, Waiter& waiter) const {
   for (int member = 0; member < team_.size(); ++member) {
     if (member == team_.rank) continue;
     const Team::Mate& mate = team_.mates[member];
@@ -49,19 +58,15 @@ void ShmCollectives::AwaitStep(Waiter& waiter) const {
   }
 }
 
-void ShmCollectives::CopyOwnPart(const Collective& call, int64_t skip, int64_t limit) const {
-  const Piece from = call.SendTo(call.rank).Chunk(skip, limit);
-  CopyBytes(call.output + call.RecvFrom(call.rank).Chunk(skip, limit).offset,
-            call.input + from.offset, from.bytes, past_cache_);
-}
-
 bool ShmCollectives::RunLarge(Vote vote, const Collective& call, int64_t longest, Waiter& waiter) {
   Arena& arena = *team_.arena;
   if (!lane_) {
     lane_ = arena.Take(kLaneBytes);
     keeps_lane_ = arena.ReserveKeptLane();
   }
-  const Buffers own = {lane_.offset(), arena.Expose(call.input), arena.Expose(call.output)};
+  KernelChoice& choice = HasRoot(call.kind) ? rooted_choice_ : rootless_choice_;
+  const Buffers own = {lane_.offset(), arena.Expose(call.input), arena.Expose(call.output),
+                       call.rank == 0 && SuitsKernel(call) && choice.Choose(team_, longest)};
   if (!Open(vote, std::as_bytes(std::span(&own, 1)), sizeof(own), waiter).agreed()) {
     Finish();
     return false;
@@ -77,13 +82,16 @@ bool ShmCollectives::RunLarge(Vote vote, const Collective& call, int64_t longest
       call.ResultOf(call.Share(call.rank)) == call.input + call.Share(call.rank).offset;
   past_cache_ = !rewrites && longest * (call.HasParts() ? call.size : 1) >= kStreamFromBytes;
 
-  const bool direct = CanGoDirectly(call, longest);
+  choice.Start();
+  const Way way = ChooseWay(call, longest);
+  const bool direct = way != Way::kStaged;
   if (direct) {
-    IsReduction(call.kind) ? ReduceDirectly(call) : MoveDirectly(call);
+    IsReduction(call.kind) ? ReduceDirectly(call, way) : MoveDirectly(call, way);
     for (int member = 0; member < team_.size(); ++member) {
       if (member != call.rank) NeighbourAt(member).RequireStillExposed(buffers_[member].input);
     }
-  } else if (call.kind == CallKind::kAllReduce || call.kind == CallKind::kReduce) {
+  } else if (call.kind == CallKind::kAllReduce ||
+             (call.kind == CallKind::kReduce && call.size > 2)) {
     ReduceAndSpreadStaged(call, waiter);
   } else if (call.kind == CallKind::kBroadcast ||
              (call.kind == CallKind::kAllGather && call.size > 2)) {
@@ -95,6 +103,7 @@ bool ShmCollectives::RunLarge(Vote vote, const Collective& call, int64_t longest
   Finish();
   // Peers must be done with whatever this rank is about to hand back.
   if (direct || !keeps_lane_) AwaitStep(waiter);
+  choice.Stop();
   if (!keeps_lane_) lane_ = {};
   return true;
 }

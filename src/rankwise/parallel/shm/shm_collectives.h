@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "rankwise/parallel/host/collectives.h"
+#include "rankwise/parallel/shm/choices.h"
 #include "rankwise/parallel/shm/team.h"
 
 namespace rankwise::internal {
@@ -31,8 +32,11 @@ class ShmCollectives final : public Collectives {
   explicit ShmCollectives(const Team& team);
   ~ShmCollectives() override;
 
-  int64_t inline_bytes() const override;
+  int64_t InlineBytes(CallKind kind) const override;
   Vote Open(Vote vote, std::span<const std::byte> payload, int64_t stride, Waiter& waiter) override;
+  // Open() in two halves. Nothing else may be posted in between.
+  void Post(Vote vote, std::span<const std::byte> payload);
+  Vote Collect(Vote vote, int64_t stride, Waiter& waiter) const;
   const std::byte* PayloadOf(int member) const override { return BallotOf(member).payload; }
   void Finish() override { PublishStep(); }
   bool RunLarge(Vote vote, const Collective& call, int64_t longest, Waiter& waiter) override;
@@ -46,7 +50,9 @@ class ShmCollectives final : public Collectives {
     int64_t lane;  // Its staging memory's offset in its arena.
     Exposed input;
     Exposed output;
+    bool by_kernel;  // The first member's choice holds for all.
   };
+  enum class Way : uint8_t { kStaged, kReceiversRead, kSendersWrite };
 
   Control& ControlOf(int member) const {
     return *reinterpret_cast<Control*>(team_.mates[member].block);
@@ -56,11 +62,12 @@ class ShmCollectives final : public Collectives {
   const Neighbour& NeighbourAt(int member) const { return *team_.mates[member].neighbour; }
   void PublishStep() { ControlOf(team_.rank).step.Set(team_.self().salt, ++steps_); }
   void AwaitStep(Waiter& waiter) const;
-  void CopyOwnPart(const Collective& call, int64_t skip, int64_t limit) const;
 
-  bool CanGoDirectly(const Collective& call, int64_t longest) const;
-  void MoveDirectly(const Collective& call) const;
-  void ReduceDirectly(const Collective& call);
+  bool SuitsKernel(const Collective& call) const;
+  Way ChooseWay(const Collective& call, int64_t longest) const;
+  bool CanReach(const Collective& call, Way way, bool by_kernel) const;
+  void MoveDirectly(const Collective& call, Way way) const;
+  void ReduceDirectly(const Collective& call, Way way);
 
   void SpreadStaged(const Collective& call, int64_t longest, Waiter& waiter);
   void ExchangeStaged(const Collective& call, int64_t longest, Waiter& waiter);
@@ -73,6 +80,10 @@ class ShmCollectives final : public Collectives {
   bool keeps_lane_ = false;
   bool cells_swapped_ = false;
   bool past_cache_ = false;  // For the current call's output.
+  Stager stager_;
+  Stager payload_stager_;
+  KernelChoice rooted_choice_;
+  KernelChoice rootless_choice_;
   std::vector<Buffers> buffers_;
   std::vector<const std::byte*> sources_;
   std::vector<std::byte*> destinations_;

@@ -9,7 +9,7 @@ constexpr int64_t kRingChunks = 4;
 constexpr int64_t kMaxChunkBytes = 64 << 10;
 
 int64_t ChunkBytes(int64_t message) {
-  return std::clamp<int64_t>(message / 4 / 64 * 64, 4 << 10, kMaxChunkBytes);
+  return std::clamp<int64_t>(message / 4 / 64 * 64, 8 << 10, kMaxChunkBytes);
 }
 
 uint64_t HashOf(const Transfer& transfer) {
@@ -24,7 +24,7 @@ ShmPipe::End& ShmPipe::EndOf(const Team::Mate& owner, int mate, bool sending) {
 }
 
 ShmPipe::ShmPipe(const Team& team, int mate, bool sending)
-    : arena_(*team.arena),
+    : team_(team),
       peer_(team.mates[mate]),
       salt_(team.self().salt),
       own_(EndOf(team.self(), mate, sending)),
@@ -43,15 +43,19 @@ void ShmPipe::Start(const Transfer& transfer) {
     notice.call.Update(transfer.call->signature, transfer.call->site, notice_files_[messages_ % 2]);
   }
   if (transfer.bytes > kInlineBytes) {
-    own_offer_ = {arena_.Expose(transfer.data)};
-    if (transfer.sending && !own_offer_.buffer.Reachable(transfer.bytes >= kKernelCopyFromBytes)) {
-      ring_ = arena_.Take(kRingChunks * kMaxChunkBytes);
+    // A sender can help only a receiver that lets it.
+    own_offer_ = {transfer.sending || transfer.alone ? team_.arena->Expose(transfer.data)
+                                                     : Exposed()};
+    const bool by_kernel = transfer.sending && kernel_choice_.Choose(team_, transfer.bytes);
+    kernel_choice_.Start();  // Not at the match, which a receive of this rank's could hide.
+    if (transfer.sending && !own_offer_.buffer.Reachable(by_kernel)) {
+      ring_ = team_.arena->Take(kRingChunks * kMaxChunkBytes);
       own_offer_.ring = ring_.offset();
       WriteChunk(transfer);
     }
     std::memcpy(notice.payload, &own_offer_, sizeof(own_offer_));
   } else if (transfer.sending) {
-    PostPayload(notice.payload, {transfer.data, static_cast<size_t>(transfer.bytes)});
+    PostPayload(notice.payload, {transfer.data, static_cast<size_t>(transfer.bytes)}, stager_);
   }
   notice.hash = hash;
   notice.number.Set(salt_, messages_);
@@ -78,15 +82,20 @@ Pipe::Progress ShmPipe::Advance(const Transfer& transfer) {
   }
   // This end's memory is in use until the other has done its last chunk.
   if (other_.chunks.Below(peer_.salt, chunks_)) return Progress::kNone;
+  kernel_choice_.Stop();
   ring_ = {};
+  if (transfer.bytes >= kStreamFromBytes) FinishStreaming();
   return Finish();
 }
 
 void ShmPipe::CopyDirectly(const Transfer& transfer) {
+  const Exposed& source = (transfer.sending ? own_offer_ : peer_offer_).buffer;
   const Exposed& destination = (transfer.sending ? peer_offer_ : own_offer_).buffer;
-  const int64_t pushed =
-      destination.Reachable(transfer.bytes >= kKernelCopyFromBytes) ? transfer.bytes / 128 * 64 : 0;
   const bool past_cache = transfer.bytes >= kStreamFromBytes;
+  // As in direct.cc, a mapped buffer that fits a cache is best read.
+  const bool by_kernel = !source.Reachable(false);
+  const bool shared = (by_kernel || past_cache) && destination.Reachable(by_kernel);
+  const int64_t pushed = shared ? transfer.bytes / 128 * 64 : 0;
   const Neighbour& neighbour = *peer_.neighbour;
   if (transfer.sending) {
     neighbour.Write(transfer.data, destination, 0, pushed, past_cache);
@@ -106,7 +115,7 @@ bool ShmPipe::WriteChunk(const Transfer& transfer) {
     return false;
   }
   const int64_t bytes = std::min(chunk, transfer.bytes - moved_);
-  CopyBytes(ring_.data() + moved_ % (kRingChunks * chunk), transfer.data + moved_, bytes);
+  stager_.Write(ring_.data() + moved_ % (kRingChunks * chunk), transfer.data + moved_, bytes);
   moved_ += bytes;
   own_.chunks.Set(salt_, ++chunks_);
   return true;
@@ -117,7 +126,8 @@ bool ShmPipe::ReadChunk(const Transfer& transfer) {
   const int64_t chunk = ChunkBytes(transfer.bytes);
   const int64_t bytes = std::min(chunk, transfer.bytes - moved_);
   CopyBytes(transfer.data + moved_,
-            peer_.memory + peer_offer_.ring + moved_ % (kRingChunks * chunk), bytes);
+            peer_.memory + peer_offer_.ring + moved_ % (kRingChunks * chunk), bytes,
+            transfer.bytes >= kStreamFromBytes);
   moved_ += bytes;
   own_.chunks.Set(salt_, ++chunks_);
   return true;

@@ -7,9 +7,11 @@ namespace rankwise::internal {
 
 // A pipe through shared memory. Both ends post a notice of each message and read the other's, so
 // each sees a mismatch for itself. A short message travels in the sender's notice. A long one is
-// copied straight across, half by each end, or else goes through a ring of chunks.
+// copied straight across, perhaps half by each end, or else goes through a ring of chunks.
 class ShmPipe final : public Pipe {
  public:
+  static constexpr int64_t kInlineBytes = 4096;
+
   // The size of a group's block: the collectives' control, then two ends for each mate.
   static int64_t BlockBytes(int team_size) {
     return sizeof(ShmCollectives::Control) + 2 * sizeof(End) * team_size;
@@ -23,8 +25,6 @@ class ShmPipe final : public Pipe {
   bool Drained() const override { return !other_.finished.Below(peer_.salt, messages_); }
 
  private:
-  static constexpr int64_t kInlineBytes = 4096;
-
   // Stands in a notice for a long message.
   struct Offer {
     Exposed buffer;
@@ -48,7 +48,7 @@ class ShmPipe final : public Pipe {
   bool ReadChunk(const Transfer& transfer);
   Progress Finish();
 
-  Arena& arena_;
+  const Team& team_;
   const Team::Mate& peer_;
   uint64_t salt_;
   End& own_;
@@ -56,6 +56,8 @@ class ShmPipe final : public Pipe {
   uint64_t messages_ = 0;
   uint64_t chunks_ = 0;  // Written or read, over all messages. A direct copy counts as one.
   const char* notice_files_[2] = {};
+  Stager stager_;
+  KernelChoice kernel_choice_;
 
   // The current message.
   bool matched_ = false;

@@ -9,24 +9,25 @@
 namespace rankwise::internal {
 namespace {
 
-// The bytes per round of a piece of `longest` bytes, when a lane holds `cells` of them.
-int64_t CellBytes(int64_t longest, int64_t lane, int cells, bool crowded) {
+// The bytes per round of a piece of `longest` bytes, when a lane holds `cells` of them. Where data
+// flows one way, several rounds let the writing overlap the reading.
+int64_t CellBytes(int64_t longest, int64_t lane, int cells, bool crowded, bool one_way) {
   constexpr int64_t kFitsInCache = 64 << 10;
-  return std::min({longest + 63, lane / cells, crowded ? lane : kFitsInCache}) / 64 * 64;
+  const int64_t wanted = one_way ? std::max<int64_t>(longest / 4, 8 << 10) : longest;
+  return std::min(crowded ? longest + 63 : std::min(wanted + 63, kFitsInCache), lane / cells) / 64 *
+         64;
 }
 
 }  // namespace
 
 // Each sender stages its input once, in two cells by turns, for all to read.
 void ShmCollectives::SpreadStaged(const Collective& call, int64_t longest, Waiter& waiter) {
-  // With several rounds, one rank's writing overlaps the others' reading.
-  const int64_t wanted = team_.crowded ? longest : std::max<int64_t>(longest / 4, 8 << 10);
-  const int64_t chunk = CellBytes(wanted, kLaneBytes, 2, team_.crowded);
+  const int64_t chunk = CellBytes(longest, kLaneBytes, 2, team_.crowded, /*one_way=*/true);
   for (int64_t done = 0, cell = 0; done < longest; done += chunk, cell = chunk - cell) {
     const Piece own = call.SendTo(call.rank).Chunk(done, chunk);
-    CopyBytes(lane_.data() + cell, call.input + own.offset, own.bytes);
+    stager_.Write(lane_.data() + cell, call.input + own.offset, own.bytes);
     PublishStep();
-    CopyOwnPart(call, done, chunk);
+    call.CopyOwnPart(done, chunk, past_cache_);
     AwaitStep(waiter);
     call.ForEachPeer([&](int peer) {
       const Piece piece = call.RecvFrom(peer).Chunk(done, chunk);
@@ -38,26 +39,30 @@ void ShmCollectives::SpreadStaged(const Collective& call, int64_t longest, Waite
 // Each pair of ranks has a cell in either's lane, and they swap the two after every round. A rank
 // thus only ever writes what it has itself finished reading.
 void ShmCollectives::ExchangeStaged(const Collective& call, int64_t longest, Waiter& waiter) {
-  const int64_t chunk = CellBytes(longest, kLaneBytes, call.size, team_.crowded);
+  const bool one_way = HasRoot(call.kind);
+  const int64_t chunk = CellBytes(longest, kLaneBytes, call.size, team_.crowded, one_way);
   const auto cell = [&](int from, int to) {
     return cells_swapped_ ? LaneOf(to) + from * chunk : LaneOf(from) + to * chunk;
   };
   for (int64_t done = 0; done < longest; done += chunk, cells_swapped_ = !cells_swapped_) {
     call.ForEachPeer([&](int peer) {
       const Piece piece = call.SendTo(peer).Chunk(done, chunk);
-      CopyBytes(cell(call.rank, peer), call.input + piece.offset, piece.bytes);
+      std::byte* const to = cell(call.rank, peer);
+      one_way ? stager_.Write(to, call.input + piece.offset, piece.bytes)
+              : CopyBytes(to, call.input + piece.offset, piece.bytes);
     });
     PublishStep();
-    if (call.kind == CallKind::kReduceScatter) {
-      const Piece own = call.Share(call.rank).Chunk(done, chunk);
+    if (IsReduction(call.kind)) {
+      const Piece own = call.SendTo(call.rank).Chunk(done, chunk);
       call.ForEachPeer([&](int peer) { sources_[peer] = cell(peer, call.rank); });
       sources_[call.rank] = call.input + own.offset;
-      destinations_ = {call.ResultOf(own)};
       AwaitStep(waiter);
+      if (own.bytes == 0) continue;
+      destinations_ = {call.ResultOf(own)};
       ReduceOnHost(call.reduction, sources_, destinations_, own.bytes, past_cache_ ? 1 : 0);
       continue;
     }
-    CopyOwnPart(call, done, chunk);
+    call.CopyOwnPart(done, chunk, past_cache_);
     AwaitStep(waiter);
     call.ForEachPeer([&](int peer) {
       const Piece piece = call.RecvFrom(peer).Chunk(done, chunk);
@@ -71,7 +76,8 @@ void ShmCollectives::ExchangeStaged(const Collective& call, int64_t longest, Wai
 // of cells by turns let one round's results travel with the next round's inputs.
 void ShmCollectives::ReduceAndSpreadStaged(const Collective& call, Waiter& waiter) {
   const int64_t longest = call.LongestShare();
-  const int64_t chunk = CellBytes(longest, kLaneBytes, 2 * call.size, team_.crowded);
+  const int64_t chunk =
+      CellBytes(longest, kLaneBytes, 2 * call.size, team_.crowded, /*one_way=*/false);
   const auto cell = [&](int owner, int reducer, int64_t round) {
     return LaneOf(owner) + (round % 2 * call.size + reducer) * chunk;
   };
