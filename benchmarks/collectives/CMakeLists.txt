@@ -1,3 +1,7 @@
+add_executable(limits limits.cc)
+target_include_directories(limits PRIVATE ${PROJECT_SOURCE_DIR})
+target_link_libraries(limits PRIVATE rankwise rankwise_internal)
+
 add_library(overheads_objects OBJECT overheads.cc)
 target_include_directories(overheads_objects PRIVATE ${PROJECT_SOURCE_DIR})
 target_link_libraries(overheads_objects PUBLIC rankwise_internal)
@@ -14,7 +18,3 @@ if(RANKWISE_BUILD_TESTS)
   add_executable(overheads_simulated)
   target_link_libraries(overheads_simulated PRIVATE overheads_objects rankwise_simulated)
 endif()
-
-add_executable(limits limits.cc)
-target_include_directories(limits PRIVATE ${PROJECT_SOURCE_DIR})
-target_link_libraries(limits PRIVATE rankwise MPI::MPI_CXX fmt::fmt nlohmann_json::nlohmann_json)
