@@ -4,6 +4,7 @@ import functools
 import gc
 import os
 import random
+import socket
 import time
 import warnings
 from datetime import timedelta
@@ -281,6 +282,46 @@ def check_store(rank, size, device):
     x = torch.ones(1)
     dist.all_reduce(x, group=dist.new_group(backend="gloo"))  # Its ranks meet in the store.
     assert x.item() == size
+
+
+def check_store_of_ranks_that_share_no_host(rank, size, device):
+    job, c10d = rankwise.torch.job(), torch._C._distributed_c10d
+
+    def new_store(**environment):
+        with (
+            mock.patch("os.readlink", side_effect=FileNotFoundError if rank == 1 else os.readlink),
+            mock.patch.dict(os.environ, {"MASTER_ADDR": "", "MASTER_PORT": ""} | environment),
+        ):
+            return rankwise.torch._store._store_of.__wrapped__(job)
+
+    refusing = new_store()
+    store = dist.PrefixStore("prefix", refusing)
+    for use in [
+        lambda: store.set("key", "value"),
+        lambda: store.get("key"),
+        lambda: store.add("key", 1),
+        lambda: store.check(["key"]),
+        lambda: store.wait(["key"]),
+        lambda: store.compare_set("key", "", "value"),
+        lambda: store.delete_key("key"),
+        lambda: store.multi_get(["key"]),
+        lambda: store.num_keys(),
+        lambda: dist.ProcessGroupGloo(store, rank, size),
+    ]:
+        with pytest.raises(RuntimeError, match="Set MASTER_ADDR"):
+            use()
+    with pytest.raises(ValueError, match='MASTER_PORT must be from 1 to 65535, not "http"'):
+        new_store(MASTER_ADDR="127.0.0.1", MASTER_PORT="http")
+
+    listener = socket.create_server(("127.0.0.1", 0))  # Or the store would listen everywhere.
+    port = listener.getsockname()[1]
+    on_loopback = functools.partial(c10d.TCPStore, master_listen_fd=listener.detach())
+    with mock.patch.object(c10d, "TCPStore", on_loopback):
+        store = new_store(MASTER_ADDR=" 127.0.0.1", MASTER_PORT=f"{port} ")
+    store.add("count", 1)
+    dist.barrier()
+    assert store.add("count", 0) == size
+    dist.barrier()
 
 
 def check_subgroups(rank, size, device):

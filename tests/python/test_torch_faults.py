@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import signal
 from datetime import timedelta
 
 import pytest
@@ -25,6 +26,12 @@ def test_an_exception_on_one_rank_ends_the_job(launch):
     assert result.returncode != 0
     assert "ZeroDivisionError" in result.stdout
     assert re.search(r"rank 1 on \S+ failed first", result.stdout), result.stdout
+
+
+def test_ctrl_c_ends_a_backward_pass_that_waits(launch):
+    result = launch(interrupt_rank_one, 2, check=False, timeout=60)
+    assert result.returncode != 0
+    assert "KeyboardInterrupt" in result.stdout, result.stdout
 
 
 def test_without_a_launcher_the_world_has_one_rank(launch):
@@ -81,7 +88,7 @@ def provoke_faults():
         return dist.all_reduce(x, group=group) if rank else model(x).sum().backward()
 
     line = f"test_torch_faults.py:{skip_a_step.__code__.co_firstlineno + 2}"
-    assert expect(skip_a_step, "float32[10]", "float32[4]", error=RuntimeError).count(line) == 2
+    assert expect(skip_a_step, "float32[10]", "float32[4]").count(line) == 2
 
     hasty = dist.new_group(timeout=timedelta(seconds=0.2))
     if rank == 0:
@@ -97,6 +104,16 @@ def fail_on_rank_one():
     dist.init_process_group("rankwise")
     dist.all_reduce(torch.ones(1), async_op=True).get_future().wait()
     dist.all_reduce(torch.tensor([1 / (1 - dist.get_rank())]), async_op=True).get_future().wait()
+
+
+def interrupt_rank_one():
+    dist.init_process_group("rankwise")
+    model = nn.parallel.DistributedDataParallel(nn.Linear(3, 1))
+    if dist.get_rank() == 0:
+        signal.pause()
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    signal.setitimer(signal.ITIMER_REAL, 0.5)
+    model(torch.ones(3)).backward()
 
 
 def run_alone():

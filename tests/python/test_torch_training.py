@@ -8,6 +8,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 import rankwise.torch
 
@@ -72,6 +73,13 @@ def train_ddp_with_views_and_unused_parameters(device):
     model.unused = nn.Linear(3, 3)
     options = {"find_unused_parameters": True, "gradient_as_bucket_view": True}
     return train(replicate(model, device, **options), device)
+
+
+def train_ddp_with_a_static_graph_and_checkpoints(device):
+    model = Model()
+    layers = model.layers.forward
+    model.layers.forward = lambda x: checkpoint(layers, x, use_reentrant=True)
+    return train(replicate(model, device, static_graph=True), device)
 
 
 def train_ddp_with_sparse_gradients(device):
@@ -170,7 +178,7 @@ def compare_with_gloo(folder):
 
 
 def check_distributed_tensors(device, size, folder):
-    from torch.distributed import checkpoint
+    from torch.distributed.checkpoint import load, save
     from torch.distributed.tensor import Shard, distribute_tensor
 
     mesh = dist.device_mesh.init_device_mesh(device.type, (size,))
@@ -179,7 +187,7 @@ def check_distributed_tensors(device, size, folder):
     assert rows.redistribute(mesh, [Shard(1)]).full_tensor().equal(whole)
     assert (rows.T @ rows).full_tensor().equal(whole.T @ whole)
 
-    checkpoint.save({"x": rows}, checkpoint_id=f"{folder}/checkpoint")
+    save({"x": rows}, checkpoint_id=f"{folder}/checkpoint")
     state = {"x": distribute_tensor(torch.zeros_like(whole), mesh, [Shard(1)])}
-    checkpoint.load(state, checkpoint_id=f"{folder}/checkpoint")
+    load(state, checkpoint_id=f"{folder}/checkpoint")
     assert state["x"].full_tensor().equal(whole)

@@ -1,4 +1,4 @@
-"""The arguments of a torch.distributed function, for what it does not pass on to a backend."""
+"""What PyTorch does not pass on to a backend, read from the frames of its functions."""
 
 import sys
 from types import FrameType
@@ -17,3 +17,9 @@ def arguments_of(function: str, within: int) -> dict[str, Any] | None:
             return frame.f_locals
         frame = frame.f_back
     return None
+
+
+def is_called_by_autograd() -> bool:
+    """Whether C++ has called the caller, in a backward pass on the thread that started it."""
+    frame = sys._getframe(1).f_back
+    return frame is not None and frame.f_code.co_name == "_engine_run_backward"

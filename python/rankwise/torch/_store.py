@@ -25,9 +25,10 @@ def _store_of(job: rankwise.Job) -> c10d.Store:
     if job.size == 1:
         return c10d.HashStore()
     group = job.new_group("torch store", list(range(job.size)), host_only=True)
-    store = _in_memory_file(group) or _at_master_address(group) or _NoStore()
-    job.destroy_group(group)
-    return store
+    try:
+        return _in_memory_file(group) or _at_master_address(group) or _NoStore()
+    finally:
+        job.destroy_group(group)
 
 
 def _from_first(group: rankwise.Communicator, value: object) -> Any:

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.futures import Future
 
 import rankwise
+from rankwise.torch._callers import is_called_by_autograd
 from rankwise.torch._compiler import never_traced
 
 NO_TIMEOUT = timedelta(0)
@@ -146,6 +147,13 @@ class CpuWork(Work):
             return False
         self._finish()
         return True
+
+    def get_future(self) -> Future[list[Tensor]]:
+        # DDP's reducer waits for its futures when the backward pass ends. Waiting for the call
+        # just before that answers Ctrl-C, and raises an error as its own type.
+        if is_called_by_autograd():
+            torch.autograd.Variable._execution_engine.queue_callback(self._finish)
+        return super().get_future()
 
     def _new_future(self) -> Future[list[Tensor]]:
         # Only what a callback raises is an error to C++ too; set_exception() would not reach DDP.
