@@ -6,7 +6,8 @@ find_package(nanobind CONFIG REQUIRED)
 
 set(package ${CMAKE_CURRENT_BINARY_DIR}/rankwise)
 
-nanobind_add_module(rankwise_python NB_SUPPRESS_WARNINGS
+# Optimised for size, a small call would take 40% longer.
+nanobind_add_module(rankwise_python NB_SUPPRESS_WARNINGS NOMINSIZE
                     src/arguments.cc src/array.cc src/call_site.cc src/collectives.cc src/context.cc
                     src/gil.cc src/job.cc src/module.cc src/ops.cc src/producer.cc src/sampler.cc
                     src/streams.cc src/tensor.cc src/work.cc)
