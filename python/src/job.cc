@@ -31,62 +31,62 @@ class FatalInterrupt {
   std::optional<struct sigaction> pythons_;
 };
 
+std::shared_ptr<Job> Join(bool host_only) {
+  const FatalInterrupt fatal;
+  return WithoutGil([&] { return std::make_shared<Job>(JobOptions{.host_only = host_only}); });
+}
+
+// Owns the job until it is closed. If it never is, it ends in exit(), which knows the exit status
+// and comes after all of Python's atexit functions.
+std::shared_ptr<Job>& OpenJob() {
+  static auto& job = *new std::shared_ptr<Job>;  // Guarded by the GIL.
+  return job;
+}
+
 // The base of rankwise.Job.
 class HeldJob {
  public:
-  explicit HeldJob(bool host_only)
-      : job_(Join(host_only)),
-        world(job_->world()),
-        local_rank(job_->local_rank()),
-        location(job_->location()) {}
+  explicit HeldJob(bool host_only) : HeldJob(OpenJob() = Join(host_only)) {}
 
-  // A job that nobody closed ends in exit(), which knows the exit status, and which comes after
-  // every atexit function of Python's.
-  ~HeldJob() {
-    [[maybe_unused]] static const void* volatile kept = nullptr;
-    if (job_) kept = new std::shared_ptr(std::move(job_));
-  }
-
-  bool closed() const { return !job_; }
+  bool closed() const { return closed_; }
 
   // Runs `body` without the GIL, so another thread may close the job meanwhile.
   template <class Body>
   auto With(const Body& body) const {
-    if (!job_) Throw<RuntimeError>("the job has ended");
+    if (closed_) Throw<RuntimeError>("the job has ended");
     const CallSite site = CallersSite();
-    const std::shared_ptr<Job> job = job_;
+    const std::shared_ptr<Job> job = OpenJob();
     return WithoutGil([&] { return body(*job, site); });
   }
 
   void End(const std::optional<std::string>& trouble) {
-    if (!job_) return;
-    std::shared_ptr<Job> job = job_;
+    if (closed_) return;
     bool ended = false;
+    const auto forget = [&] {
+      if (ended && !std::exchange(closed_, true)) OpenJob().reset();
+    };
     try {
-      WithoutGil([&] {
-        trouble ? job->Abandon(*trouble) : job->Close();
+      With([&](Job& job, CallSite) {
+        trouble ? job.Abandon(*trouble) : job.Close();
         ended = true;
       });
     } catch (...) {
-      if (ended) job_.reset();  // A signal handler has raised.
+      forget();  // A signal handler may have raised.
       throw;
     }
-    job_.reset();
+    forget();
     ReleaseEndedCalls(/*all=*/true);
   }
 
- private:
-  static std::shared_ptr<Job> Join(bool host_only) {
-    const FatalInterrupt fatal;
-    return WithoutGil([&] { return std::make_shared<Job>(JobOptions{.host_only = host_only}); });
-  }
-
-  std::shared_ptr<Job> job_;
-
- public:
   const Communicator world;
   const int local_rank;
   const Location location;
+
+ private:
+  explicit HeldJob(const std::shared_ptr<Job>& job)
+      : world(job->world()), local_rank(job->local_rank()), location(job->location()) {}
+
+  bool closed_ = false;
 };
 
 GroupOptions OptionsOf(bool host_only, bool overlap_transfers, nb::handle timeout) {
