@@ -78,6 +78,7 @@ void Array::Borrow(nb::handle object, Role role, const HeldStream& stream) {
     } else if (!producer.has_buffer || !BorrowBuffer()) {
       BorrowCapsule(producer);
     }
+    if (producer.storage_of.is_valid()) storage_ = producer.storage_of(object);
   } catch (const nb::python_error& error) {
     Refuse<TypeError>("does not share its memory: {}", Complaint(error));
   }

@@ -56,6 +56,7 @@ class Array {
   [[noreturn]] void Refuse(fmt::format_string<Args...> format, Args&&... args) const;
 
   nb::object object_;
+  nb::object storage_;  // Of a PyTorch tensor, which lets go of it when its `data` is replaced.
   Role role_;
   TensorView view_;
   StreamSource source_;

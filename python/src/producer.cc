@@ -38,6 +38,7 @@ Producer Examine(nb::handle array) {
   producer.has_dlpack = nb::hasattr(array.type(), "__dlpack__");
   if (const nb::object tensor = Loaded("torch", "Tensor"); IsInstance(array, tensor)) {
     producer.library = Producer::Library::kTorch;
+    producer.storage_of = tensor.attr("untyped_storage");
     producer.is_negated = tensor.attr("is_neg");
     if (nb::cast<bool>(nb::getattr(array, "_python_dispatch", nb::bool_(false))))
       producer.flaw = "may hold no values of its own; pass the tensor that it wraps";

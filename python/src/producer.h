@@ -31,6 +31,7 @@ struct Producer {
   bool has_buffer = false;
   bool has_dlpack = false;
   const char* flaw = nullptr;  // Why the memory of such an array is not its values.
+  nb::object storage_of;       // PyTorch's Tensor.untyped_storage.
   nb::object is_negated;       // PyTorch's Tensor.is_neg.
 };
 

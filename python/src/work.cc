@@ -37,25 +37,32 @@ HeldWork::~HeldWork() {
 }
 
 void HeldWork::Wait(nb::handle stream) {
-  if (!streams_.on_gpu()) return Synchronize();
+  if (!streams_.on_gpu()) {
+    WithoutGil([&] { work_.Wait(); });
+    return Release();
+  }
   const CallStreams::Waiting waiting =
       stream.is_none() ? streams_.WaitingNow()
                        : CallStreams::Waiting{{ToStream(stream).stream}, /*covers_arrays=*/false};
   WithoutGil([&] {
     for (const Stream each : waiting.streams) work_.Wait(each);
   });
-  if (waiting.covers_arrays) memory_.reset();
+  if (waiting.covers_arrays) Release();
 }
 
 void HeldWork::Synchronize() {
   WithoutGil([&] { work_.Synchronize(); });
+  Release();
+}
+
+void HeldWork::Release() {
   memory_.reset();
   ReleaseEndedCalls();
 }
 
 bool HeldWork::IsComplete() {
   if (!WithoutGil([&] { return work_.IsComplete(); })) return false;
-  memory_.reset();
+  Release();
   return true;
 }
 

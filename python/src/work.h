@@ -35,6 +35,8 @@ class HeldWork {
   bool IsComplete();
 
  private:
+  void Release();
+
   std::unique_ptr<Borrowed> memory_;
   CallStreams streams_;
   Work work_;

@@ -8,6 +8,7 @@ import warnings
 import numpy as np
 import pytest
 import torch
+from torch.multiprocessing.reductions import StorageWeakRef
 
 import rankwise
 
@@ -187,6 +188,16 @@ def test_what_cannot_be_written_is_only_an_input(world, make, text):
         world.all_reduce(output, make())
     with pytest.raises(ValueError, match=text):
         rankwise.Call.broadcast(make(), root=0)
+
+
+def test_a_call_keeps_the_memory_of_a_tensor_whose_data_is_replaced():
+    tensor = torch.zeros(4)
+    storage = StorageWeakRef(tensor.untyped_storage())
+    call = rankwise.Call.all_reduce(tensor)
+    tensor.data = torch.ones(4)
+    assert not storage.expired()
+    del call
+    assert storage.expired()
 
 
 def test_calls_keep_no_reference(world):
