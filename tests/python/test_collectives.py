@@ -116,7 +116,8 @@ def check_values(job):
 
 
 def check_groups_and_meshes(job):
-    assert rankwise.Job.current() is job and job.local_rank == job.rank and job.location == "cpu"
+    assert rankwise.Job.current() is job and job.location == "cpu"
+    assert job.local_rank == int(os.environ["OMPI_COMM_WORLD_LOCAL_RANK"])
     if job.rank < 2:
         pair = job.new_group("pair", [1, 0], timeout=datetime.timedelta(minutes=1))
         assert (pair.rank, pair.ranks, pair.name, pair.timeout) == (

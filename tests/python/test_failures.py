@@ -118,7 +118,7 @@ CASES = {
         rankwise.Job()
         """,
         False,
-        ["rank 0 .* signal 2"],
+        [r"rank 0 .*\ssignal\s2"],
     ),
     "a handler that raises": (
         """
