@@ -19,12 +19,28 @@ namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
+// An ArithmeticReducer's Combine(), and its Store() up to the rounding, on vectors of floats.
+template <class Reducer, class Vector>
+Vector Combined(Vector a, Vector b) {
+  return Reducer::kOperator == ReduceOp::kProduct ? hn::Mul(a, b) : hn::Add(a, b);
+}
+
+template <class Reducer, class Vector>
+Vector Finished(Vector value, int divisor) {
+  const hn::DFromV<Vector> floats;
+  if (Reducer::kOperator == ReduceOp::kAverage) {
+    value = hn::Div(value, hn::Set(floats, static_cast<float>(divisor)));
+  }
+  return hn::IfThenElse(hn::Eq(value, value), value,
+                        hn::Set(floats, std::numeric_limits<float>::quiet_NaN()));
+}
+
 // Does whole vectors of a float16 sum, product or average with the processor's own conversions,
 // and returns how many elements that was.
 template <class Reducer>
-int64_t ReduceFloat16Vectors([[maybe_unused]] std::span<const std::byte* const> sources,
-                             [[maybe_unused]] Float16* out, [[maybe_unused]] int64_t first,
-                             [[maybe_unused]] int64_t count, [[maybe_unused]] int divisor) {
+int64_t ReduceVectors([[maybe_unused]] std::span<const std::byte* const> sources,
+                      [[maybe_unused]] Float16* out, [[maybe_unused]] int64_t first,
+                      [[maybe_unused]] int64_t count, [[maybe_unused]] int divisor) {
   int64_t done = 0;
 #if (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2) || (HWY_ARCH_ARM_A64 && HWY_TARGET == HWY_NEON)
   const hn::ScalableTag<float> floats;
@@ -40,17 +56,45 @@ int64_t ReduceFloat16Vectors([[maybe_unused]] std::span<const std::byte* const> 
     for (size_t source = 1; source < sources.size(); ++source) {
       const auto next =
           hn::PromoteTo(floats, hn::LoadU(halves, (source == 1 ? b : at(source)) + done));
-      value =
-          Reducer::kOperator == ReduceOp::kProduct ? hn::Mul(value, next) : hn::Add(value, next);
+      value = Combined<Reducer>(value, next);
     }
-    if (Reducer::kOperator == ReduceOp::kAverage) {
-      value = hn::Div(value, hn::Set(floats, static_cast<float>(divisor)));
-    }
-    value = hn::IfThenElse(hn::Eq(value, value), value,
-                           hn::Set(floats, std::numeric_limits<float>::quiet_NaN()));
-    hn::StoreU(hn::DemoteTo(halves, value), halves, reinterpret_cast<hwy::float16_t*>(out) + done);
+    hn::StoreU(hn::DemoteTo(halves, Finished<Reducer>(value, divisor)), halves,
+               reinterpret_cast<hwy::float16_t*>(out) + done);
   }
 #endif
+  return done;
+}
+
+// The same for bfloat16. Each word's two halves are worked on in place, which needs no shuffles.
+template <class Reducer>
+int64_t ReduceVectors(std::span<const std::byte* const> sources, BFloat16* out, int64_t first,
+                      int64_t count, int divisor) {
+  const hn::ScalableTag<float> floats;
+  const hn::ScalableTag<uint32_t> words;
+  const auto lanes = static_cast<int64_t>(2 * hn::Lanes(words));
+  const auto upper = hn::Set(words, 0xffff0000);
+  const auto rounded = [&](auto value) {
+    const auto word = hn::BitCast(words, Finished<Reducer>(value, divisor));
+    const auto is_odd = hn::And(hn::ShiftRight<16>(word), hn::Set(words, 1));
+    return hn::Add(hn::Add(word, hn::Set(words, 0x7fff)), is_odd);
+  };
+  const std::byte* const a = sources[0];  // Or each store would have these two read again.
+  const std::byte* const b = sources[1];
+  int64_t done = 0;
+  for (; done + lanes <= count; done += lanes) {
+    const auto load = [&](size_t source) {
+      const std::byte* const data = source == 0 ? a : source == 1 ? b : sources[source];
+      return hn::LoadU(words, reinterpret_cast<const uint32_t*>(data + 2 * (first + done)));
+    };
+    auto low = hn::BitCast(floats, hn::ShiftLeft<16>(load(0)));
+    auto high = hn::BitCast(floats, hn::And(load(0), upper));
+    for (size_t source = 1; source < sources.size(); ++source) {
+      low = Combined<Reducer>(low, hn::BitCast(floats, hn::ShiftLeft<16>(load(source))));
+      high = Combined<Reducer>(high, hn::BitCast(floats, hn::And(load(source), upper)));
+    }
+    const auto both = hn::Or(hn::ShiftRight<16>(rounded(low)), hn::And(rounded(high), upper));
+    hn::StoreU(both, words, reinterpret_cast<uint32_t*>(out + done));
+  }
   return done;
 }
 
@@ -59,8 +103,8 @@ HWY_NOINLINE void ReduceBlock(std::span<const std::byte* const> sources,
                               typename Reducer::Element* out, int64_t first, int64_t count,
                               int divisor) {
   using Element = typename Reducer::Element;
-  if constexpr (std::same_as<Element, Float16> && std::same_as<typename Reducer::Value, float>) {
-    const int64_t done = ReduceFloat16Vectors<Reducer>(sources, out, first, count, divisor);
+  if constexpr (HalfFloat<Element> && std::same_as<typename Reducer::Value, float>) {
+    const int64_t done = ReduceVectors<Reducer>(sources, out, first, count, divisor);
     out += done;
     first += done;
     count -= done;
