@@ -112,10 +112,9 @@ void Workload::ClearOutput() const {
 }
 
 void Workload::Refill() const {
-  const volatile std::byte* const output = call_.output;
+  volatile std::byte* const output = call_.output;
   const int64_t on_host = output_.location() == Location::kCpu ? output_.bytes() : 0;
-  for (int64_t line = 0; line < on_host; line += 64) [[maybe_unused]]
-    const std::byte seen = output[line];
+  for (int64_t line = 0; line < on_host; line += 64) output[line] = std::byte{output[line]};
   Copy(original_, input_);
   Synchronize();
 }

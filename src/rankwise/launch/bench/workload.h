@@ -30,8 +30,8 @@ class Workload {
   int to() const { return to_; }
   int from() const { return from_; }
 
-  // Reads the output and writes the input again, as a training step would, so that no peer has
-  // either to itself in its cache.
+  // Touches the output and writes the input again, as a training step would, so that no peer has
+  // either in its cache.
   void Refill() const;
   void Run() const;
   // Makes one more call, on a cleared output.
