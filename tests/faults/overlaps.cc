@@ -1,5 +1,7 @@
 // Faults in a group that overlaps its transfers.
 
+#include <thread>
+
 #include "tests/faults/scenario.h"
 
 namespace faults {
@@ -35,6 +37,16 @@ const bool kOverlapsAdded = Register({
      }),
      .caught = {"MismatchError", "", "", "MismatchError"},
      .printed = {"Send(float32[5]", "overlaps.cc:"}},
+    {.name = "AskingWhetherACallHasEndedHidesNoError",
+     .settings = kCpu,
+     .program = Overlapping([](const Stage& s, const rw::Communicator& group) {
+       if (s.guilty) group.Send(s.Floats(5), {.peer = 0});
+       if (s.rank != 0) return;
+       const rw::Work work = group.RecvAsync(s.Floats(4), {.peer = 3});
+       while (!work.HasEnded()) std::this_thread::yield();
+       s.job.DestroyGroup(group);
+     }),
+     .caught = {"MismatchError", "", "", "MismatchError"}},
     {.name = "OpenReceiveFromAFinishedRank",
      .settings = kCpu | kHosts,
      .program = Overlapping([](const Stage& s, const rw::Communicator& group) {

@@ -51,6 +51,45 @@ const bool kPostsAdded = Register({
            job.world().Broadcast(Stage::Floats(4), {.root = job.rank()});
          },
      .printed = {"ranks disagree on call 1", "root 3)"}},
+    {.name = "NextCallInAnotherGroupReportsAShortSendOnce",
+     .settings = kCpu,
+     .program = InJob([](const Stage& s) {
+       const rw::Communicator other = s.job.NewGroup("other", {0, 1, 2, 3});
+       Catching([&] {
+         Broadcast(s, s.guilty ? 5 : 4);
+         other.Barrier();
+         Say("WRONG");
+       });
+       other.Barrier();
+       Say(fmt::format("rank {} goes on", s.rank));
+     }),
+     .caught = Everyone("MismatchError"),
+     .printed = {"rank 0 goes on", "rank 3 goes on"}},
+    {.name = "WaitNeverTakesOnALaterCall",
+     .settings = kCpu,
+     .program = InJob([](const Stage& s) {
+       const rw::Communicator other = s.job.NewGroup("other", {0, 1});
+       const rw::Tensor from = s.Floats(1 << 17);
+       const rw::Tensor to = s.Floats(1 << 17);
+       for (int round = 0; round < 2000; ++round) {
+         if (s.rank == 0) {
+           const rw::Work first = s.world.SendRecvAsync(from, to, {.from = 0, .to = 0});
+           s.world.RecvAsync(s.Floats(1), {.peer = 1});
+           // The wait is to begin just as the worker ends the first call.
+           const auto until =
+               std::chrono::steady_clock::now() + std::chrono::microseconds(round % 90);
+           while (std::chrono::steady_clock::now() < until) {
+           }
+           first.Wait();
+         } else {
+           Sleep(0.0003);
+         }
+         other.Barrier();
+         if (s.rank == 1) s.world.Send(s.Floats(1), {.peer = 0});
+       }
+     }),
+     .succeeds = true,
+     .ranks = 2},
     {.name = "SynchronizeVerifiesAShortSend",
      .settings = kCpu,
      .program = InJob([](const Stage& s) {
@@ -78,7 +117,7 @@ const bool kPostsAdded = Register({
          s.world.Send(s.Floats(1), {.peer = 3}), other.Recv(s.Floats(1), {.peer = 3});
        if (s.guilty) other.Send(s.Floats(1), {.peer = 0}), s.world.Recv(s.Floats(1), {.peer = 0});
      }),
-     .caught = {"TimeoutError", "", "", "TimeoutError"},
+     .caught = {"TimeoutError", "", "", "PeerError"},
      .printed = {"in a cycle"}},
 });
 

@@ -105,13 +105,7 @@ void Work::Synchronize() const {
 bool Work::IsComplete() const { return !group_ || group_->IsComplete(ticket_); }
 
 bool Work::HasEnded() const {
-  if (!group_ || ticket_.captured || internal::in_forked_child) return true;
-  try {
-    // An error that is thrown counts as delivered, so a failed group is not asked for it.
-    return group_->watch().failed() ? group_->IsIdle() : group_->IsComplete(ticket_);
-  } catch (const Error&) {
-    return true;
-  }
+  return !group_ || ticket_.captured || internal::in_forked_child || group_->HasEnded(ticket_);
 }
 
 }  // namespace rankwise

@@ -16,8 +16,8 @@ namespace rankwise {
 // A cheap handle to a group's collectives. Every member makes the same calls in the same order.
 //
 // A buffer is a Tensor, a view, or a contiguous range in host memory. On the CPU a call returns
-// when it is complete; on the GPU it is enqueued on its stream. A call runs in place if its input
-// is its output, or if the smaller of the two is this rank's part of the larger.
+// when it is done with its buffers; on the GPU it is enqueued on its stream. A call runs in place
+// if its input is its output, or if the smaller of the two is this rank's part of the larger.
 class Communicator {
   using Input = const ConstTensorView&;
   using Lasting = const LastingInput&;
@@ -109,7 +109,8 @@ class Communicator {
     Run(Call::AllToAll(input, output, options, Blocking(site)));
   }
 
-  // A Send completes only once the peer has made the matching Recv, whatever its size.
+  // A Send waits for the matching Recv, whatever its size: if not here, then in the thread's next
+  // call.
   void Send(Input input, const PeerOptions& options, Site site = Site::Here()) const {
     Run(Call::Send(input, options, Blocking(site)));
   }

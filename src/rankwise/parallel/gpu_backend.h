@@ -59,6 +59,8 @@ class GpuBackend {
   virtual void Synchronize(Ticket ticket) = 0;
   // Whether the call is complete or has failed. It throws nothing.
   virtual bool IsSettled(Ticket ticket) = 0;
+  // Whether it is done with its memory, which a failed call is only after Stop().
+  virtual bool HasEnded(Ticket ticket) = 0;
   // Has the background check catch up, because a caller is waiting for it.
   virtual void HurryChecks() = 0;
   // Throws once a call on the GPU has failed, since all later ones wait behind it.

@@ -49,20 +49,27 @@ inline void GroupState::RequireUsable() {
 }
 
 void GroupState::NoteWaitFor(uint64_t number) {
-  if (posted_turn_.load(std::memory_order_relaxed) != number) return;
-  threads_last_post = {watch_->id(), number};
+  if (posted_turn_.load(std::memory_order_relaxed) == number)
+    threads_last_post = {watch_->id(), number};
 }
 
 // A thread's calls meet their peers in the order it makes them, in whatever group. So a program
 // that would deadlock with long messages, or on NCCL, does so with short ones too.
 void GroupState::ConcludeThreadsLastPost() {
+  if (threads_last_post.group == WatchedGroup::kCreationId || closed_) return;
+  RefuseForkedChild();
   const PostedTurn post = std::exchange(threads_last_post, {});
-  if (post.group == WatchedGroup::kCreationId) return;
-  RequireOpen();
-  if (post.group == watch_->id() && post.turn == posted_turn_) return AwaitTurn(post.turn + 1);
-  const std::shared_ptr<WatchedGroup> watch = watch_->watchlist().Find(post.group);
-  const std::shared_ptr<GroupState> other = watch ? watch->state() : nullptr;
-  if (other && other->posted_turn_ == post.turn) other->AwaitTurn(post.turn + 1);
+  std::shared_ptr<GroupState> other;
+  if (post.group != watch_->id()) {
+    const std::shared_ptr<WatchedGroup> watch = watch_->watchlist().Find(post.group);
+    if (!watch || !(other = watch->state())) return;
+  }
+  GroupState& group = other ? *other : *this;
+  if (group.posted_turn_ != post.turn) return;
+  group.AwaitTurn(post.turn + 1);
+  const WatchedGroup& watch = group.watch();
+  if (watch.failed() && watch.watchlist().last_delivery() < watch.failed_at())
+    group.ThrowIfFailed({.number = post.turn});
 }
 
 // Returns whether the calls are on the GPU. What it throws leaves the group usable.
@@ -177,7 +184,7 @@ uint64_t GroupState::Queue(std::span<CallData> calls, std::unique_ptr<Observatio
 
 void GroupState::ConcludeInBackground() {
   const std::lock_guard lock(queue_mutex_);
-  if (!to_conclude_) return;
+  if (to_conclude_ == kNoTurn) return;
   StartWorker();
   ++started_;
   worker_->Wake();
@@ -194,9 +201,9 @@ void GroupState::RunWorker(HelperThread& thread) {
   for (uint64_t seen = 0; thread.Idle([&] { return started_ != seen; });) {
     seen = started_;
     // This thread may share a core with the program, so it does not spin.
-    ConcludePosted(Backoff::Style::kYield);
+    ConcludePosted(kNoTurn, Backoff::Style::kYield);
     for (Backoff backoff(Backoff::Style::kSleep); queued_ > 0;) {
-      if (RunQueued(Backoff::Style::kYield)) {
+      if (RunQueued(kNoTurn, Backoff::Style::kYield)) {
         backoff = Backoff(Backoff::Style::kSleep);
       } else {
         backoff.Pause();
@@ -205,24 +212,26 @@ void GroupState::RunWorker(HelperThread& thread) {
   }
 }
 
-bool GroupState::ConcludePosted(Backoff::Style style) {
-  if (!to_conclude_.load(std::memory_order_relaxed) || !to_conclude_.exchange(false)) return false;
+bool GroupState::ConcludePosted(uint64_t before, Backoff::Style style) {
+  uint64_t number = to_conclude_.load(std::memory_order_relaxed);
+  if (number >= before || !to_conclude_.compare_exchange_strong(number, kNoTurn)) return false;
   const InsideCall inside;
-  InTurn(posted_turn_, [&] {
+  InTurn(number, [&] {
     Waiter waiter(*watch_, style);
     host_->Conclude(waiter);
   });
   return true;
 }
 
-// Concludes the posted call, or else runs the first queued one, if its turn has come.
-bool GroupState::RunQueued(Backoff::Style style) {
-  if (ConcludePosted(style)) return true;
+// Concludes the posted call, or else runs the first queued one, if its turn has come. A waiter
+// gives a limit, since a later call may need something of it.
+bool GroupState::RunQueued(uint64_t before, Backoff::Style style) {
+  if (ConcludePosted(before, style)) return true;
   if (queued_ == 0) return false;
   const InsideCall inside;
   std::unique_lock lock(queue_mutex_);
-  if (queue_.empty() || queue_.front().number != turn_.load(std::memory_order_acquire))
-    return false;
+  const uint64_t turn = turn_.load(std::memory_order_acquire);
+  if (turn >= before || queue_.empty() || queue_.front().number != turn) return false;
   Queued next = std::move(queue_.front());
   queue_.pop_front();
   --queued_;
@@ -236,9 +245,9 @@ bool GroupState::RunQueued(Backoff::Style style) {
 }
 
 template <class Ready>
-void GroupState::RunQueuedUntil(const Ready& ready) {
+void GroupState::RunQueuedUntil(uint64_t before, const Ready& ready) {
   const auto run = [&] {
-    while (!ready() && RunQueued(watch_->watchlist().style())) {
+    while (!ready() && RunQueued(before, watch_->watchlist().style())) {
     }
     return ready();
   };
@@ -248,12 +257,12 @@ void GroupState::RunQueuedUntil(const Ready& ready) {
 }
 
 void GroupState::AwaitTurn(uint64_t number) {
-  RunQueuedUntil([&] { return turn_.load(std::memory_order_acquire) >= number; });
+  RunQueuedUntil(number, [&] { return turn_.load(std::memory_order_acquire) >= number; });
 }
 
 void GroupState::Await(Ticket ticket) {
   if (open_transfers_) return open_transfers_->Await(ticket.number);
-  RunQueuedUntil([&] { return HasReturned(ticket.number); });
+  RunQueuedUntil(ticket.number + 1, [&] { return HasReturned(ticket.number); });
 }
 
 void GroupState::AwaitAll() {
@@ -281,7 +290,7 @@ bool GroupState::InTurn(uint64_t number, const Body& body) {
   } else if (host_ && host_->has_posted()) {
     watch_->PublishCall();
     posted_turn_.store(number, std::memory_order_release);
-    to_conclude_.store(true, std::memory_order_release);
+    to_conclude_.store(number, std::memory_order_release);
     return true;
   }
   watch_->EndCall();
@@ -345,6 +354,7 @@ void GroupState::Wait(Ticket ticket, Stream stream) {
     return closed_ ? Synchronize(ticket) : gpu_->Order(*this, ticket, stream);
   Await(ticket);
   ThrowIfFailed(ticket);
+  ConcludeThreadsLastPost();
   NoteWaitFor(ticket.number);
 }
 
@@ -355,11 +365,15 @@ void GroupState::Synchronize(Ticket ticket) {
   ThrowIfFailed(ticket);
 }
 
+bool GroupState::HasEnded(Ticket ticket) {
+  if (ticket.location == Location::kGpu) return gpu_->HasEnded(ticket);
+  return open_transfers_ ? open_transfers_->HasEnded(ticket.number) : HasReturned(ticket.number);
+}
+
 bool GroupState::IsComplete(Ticket ticket) {
   RefuseForkedChild();
   if (ticket.location == Location::kGpu) return gpu_->IsComplete(ticket);
-  const bool ended =
-      open_transfers_ ? open_transfers_->HasEnded(ticket.number) : HasReturned(ticket.number);
+  const bool ended = HasEnded(ticket);
   if (ended) ThrowIfFailed(ticket);
   return ended;
 }

@@ -52,6 +52,7 @@ class GroupState : public std::enable_shared_from_this<GroupState> {
   void Wait(Ticket ticket, Stream stream);
   void Synchronize(Ticket ticket);
   bool IsComplete(Ticket ticket);
+  bool HasEnded(Ticket ticket);
   void SynchronizeAll();
   static void Replay(std::span<const CapturedCalls> captured, Stream stream,
                      const std::function<void()>& launch);
@@ -86,6 +87,8 @@ class GroupState : public std::enable_shared_from_this<GroupState> {
   void Close(std::optional<CallSite> site);
 
  private:
+  static constexpr uint64_t kNoTurn = UINT64_MAX;
+
   struct Queued {
     uint64_t number;
     std::vector<CallData> calls;
@@ -99,8 +102,8 @@ class GroupState : public std::enable_shared_from_this<GroupState> {
   uint64_t Queue(std::span<CallData> calls, std::unique_ptr<Observation> observation);
   void StartWorker();
   void RunWorker(HelperThread& thread);
-  bool RunQueued(Backoff::Style style);
-  bool ConcludePosted(Backoff::Style style);
+  bool RunQueued(uint64_t before, Backoff::Style style);
+  bool ConcludePosted(uint64_t before, Backoff::Style style);
   void NoteWaitFor(uint64_t number);
   void ConcludeThreadsLastPost();
   bool HasReturned(uint64_t number) const {
@@ -108,7 +111,7 @@ class GroupState : public std::enable_shared_from_this<GroupState> {
            posted_turn_.load(std::memory_order_acquire) + 1 > number;
   }
   template <class Ready>
-  void RunQueuedUntil(const Ready& ready);
+  void RunQueuedUntil(uint64_t before, const Ready& ready);
   // Returns once every call before `number` is complete, running those that are queued.
   void AwaitTurn(uint64_t number);
   void AwaitAll();
@@ -132,9 +135,9 @@ class GroupState : public std::enable_shared_from_this<GroupState> {
 
   std::atomic<uint64_t> next_number_ = 0;
   std::atomic<uint64_t> turn_ = 0;
-  std::atomic<uint64_t> posted_turn_ = UINT64_MAX;  // The latest; one more is 0 if there is none.
-  std::atomic<bool> to_conclude_ = false;           // Whoever clears it has that turn.
-  std::atomic<uint64_t> first_failed_ = UINT64_MAX;
+  std::atomic<uint64_t> posted_turn_ = kNoTurn;  // The latest. With none, one more is 0.
+  std::atomic<uint64_t> to_conclude_ = kNoTurn;  // Whoever takes that turn from here has it.
+  std::atomic<uint64_t> first_failed_ = kNoTurn;
   std::atomic<uint64_t> last_gpu_ticket_ = 0;
   std::atomic<bool> closed_ = false;
 

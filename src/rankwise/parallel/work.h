@@ -36,8 +36,8 @@ class Work {
   Work& operator=(Work&&) = default;
   ~Work();
 
-  // On the CPU, blocks until the call is complete. On the GPU, orders a stream after it: the call's
-  // own `.stream`, or the given one.
+  // On the CPU, blocks until the call is done with its buffers. On the GPU, orders a stream after
+  // it: the call's own `.stream`, or the given one.
   void Wait() const { Wait(stream_); }
   void Wait(Stream stream) const;
 

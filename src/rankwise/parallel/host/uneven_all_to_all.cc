@@ -38,9 +38,24 @@ bool UnevenAllToAll::Run(Vote vote, Collective call, bool moves, Collectives& co
   const std::span payload = std::as_writable_bytes(std::span(payload_)).first(bytes);
   if (fits) CopyBytes(payload.data() + head * kWord, call.input, call.InputBytes());
   vote.offer = fits ? 1 : 0;
-  vote = collectives.Open(vote, payload, bytes, waiter);
+  // Between very many ranks, not even two words of each fit in with the vote.
+  const bool with_vote = one_team || bytes <= collectives.InlineBytes(call.kind);
+  std::vector<std::byte> gathered(with_vote ? 0 : bytes * call.size);
+  if (with_vote) {
+    vote = collectives.Open(vote, payload, bytes, waiter);
+  } else if (!collectives.RunLarge(vote,
+                                   {.kind = CallKind::kAllGather,
+                                    .rank = call.rank,
+                                    .size = call.size,
+                                    .count = bytes,
+                                    .input = payload.data(),
+                                    .output = gathered.data()},
+                                   bytes, waiter)) {
+    return false;
+  }
 
-  const auto payload_of = [&](int member) {
+  const auto payload_of = [&](int member) -> const std::byte* {
+    if (!with_vote) return &gathered[member * bytes];
     return member == call.rank ? payload.data() : collectives.PayloadOf(member);
   };
   uint64_t balance = 0;
@@ -64,7 +79,7 @@ bool UnevenAllToAll::Run(Vote vote, Collective call, bool moves, Collectives& co
     CopyBytes(call.output + piece.offset,
               payload_of(member) + head * kWord + call.SourceOffsetIn(member), piece.bytes);
   }
-  collectives.Finish();
+  if (with_vote) collectives.Finish();
   if (agreed && moves && !all_fit) collectives.RunLarge(vote, call, longest, waiter);
   return agreed;
 }

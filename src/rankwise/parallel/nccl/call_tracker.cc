@@ -7,6 +7,7 @@ namespace rankwise::internal {
 CallTracker::CallTracker(Watchlist& watchlist, bool check_in_background,
                          std::function<void()> throw_nccl_errors)
     : watchlist_(watchlist), throw_nccl_errors_(std::move(throw_nccl_errors)) {
+  for (Entry& entry : entries_) entry.calls.reserve(2);  // For a SendRecv.
   if (check_in_background)
     checker_.emplace("rankwise-check", [this](HelperThread& thread) { CheckAll(thread); });
   watcher_.emplace("rankwise-gpu", [this](HelperThread& thread) { WatchGpu(thread); });
@@ -27,7 +28,6 @@ std::optional<uint64_t> CallTracker::Begin(GroupState& group, std::span<const Ca
   }
   if (failed_) return std::nullopt;
   Entry& entry = At(number);
-  if (!captured && !entry.finished) entry.finished.emplace();
   entry.calls.assign(calls.begin(), calls.end());
   for (CallData& call : entry.calls) call.input_owner = call.output_owner = nullptr;
   if (entry.group.get() != &group) entry.group = group.shared_from_this();
@@ -49,20 +49,21 @@ bool CallTracker::AwaitCheck(uint64_t number) {
 void CallTracker::End(Stream stream) {
   const uint64_t number = begun_.load(std::memory_order_relaxed);
   if (Entry& entry = At(number); !entry.captured) {
-    entry.finished->Record(stream);
+    const std::lock_guard lock(event_mutex_);
+    entry.finished.Record(stream);
     last_eager_ = number;
   }
   launched_.store(number, std::memory_order_release);
 }
 
 void CallTracker::Order(uint64_t number, Stream stream) {
-  const std::lock_guard lock(poll_mutex_);
-  if (number > finished_ && !stopped_) At(number).finished->Precede(stream);
+  const std::lock_guard lock(event_mutex_);
+  if (number > finished_ && !stopped_) At(number).finished.Precede(stream);
 }
 
 bool CallTracker::HasFinished(uint64_t number) {
   while (number > finished_ && At(number).captured) --number;
-  return number == finished_ || At(number).finished->Finished();
+  return number == finished_ || At(number).finished.Finished();
 }
 
 uint64_t CallTracker::Poll() {
@@ -181,7 +182,7 @@ void CallTracker::WatchOldest() {
 void CallTracker::Stop() {
   checker_.reset();
   watcher_.reset();
-  const std::lock_guard lock(poll_mutex_);
+  const std::scoped_lock lock(poll_mutex_, event_mutex_);
   stopped_ = true;
   stalled_group_ = nullptr;
   entries_.clear();

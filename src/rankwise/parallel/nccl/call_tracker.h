@@ -56,7 +56,7 @@ class CallTracker {
     uint64_t turn = 0;
     std::vector<CallData> calls;  // Without their tensors.
     bool captured = false;
-    std::optional<gpu::Event> finished;
+    gpu::Event finished;
     uint64_t collectives = 0;  // The group's count, once the calls have been checked.
   };
 
@@ -79,6 +79,9 @@ class CallTracker {
   alignas(64) std::atomic<uint64_t> checked_ = 0;  // Whether or not the members agreed.
   std::atomic<uint64_t> verified_ = 0;
 
+  // Keeps an event from being recorded anew while a stream is ordered after it. The library's own
+  // threads never take it.
+  std::mutex event_mutex_;
   std::mutex poll_mutex_;  // Keeps an unfinished call's entry from being reused.
   std::atomic<uint64_t> finished_ = 0;
   uint64_t stalled_ = 0;

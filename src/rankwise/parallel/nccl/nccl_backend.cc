@@ -182,6 +182,8 @@ class NcclBackend : public GpuBackend,
     return Succeeded(ticket.number) || tracker_.failure() != nullptr;
   }
 
+  bool HasEnded(Ticket ticket) override { return stopped_ || Succeeded(ticket.number); }
+
   void Synchronize(Ticket ticket) override {
     if (IsComplete(ticket)) return;
     HurryChecks();
