@@ -253,20 +253,20 @@ TEST(Hosts, ArgumentsAndVariablesArriveIntact) {
       "a b", "",      ":",       "--",    "-n",   "--mca",  "x",
       "y",   "'\"\\", "$HOME;*", "[a,b]", "info", "\xff\n", std::string(120000, 'z')};
   const Variables variables = {{"RANKWISE_PROFILING_OPTIONS", "{\"a\": \"b; c\"}"},
-                               {"NCCL_ALGO", "^Tree, 'x'=$y"}};
+                               {"NCCL_ALGO", "^Tree, 'x'=$y"},
+                               {"MASTER_ADDR", "node1"}};
   const Folder folder;
-  Expect(
-      Complete(
-          OnHosts(
-              Launch({"-n", "2", "--hosts", "node1,node2", "-x", "EXTRA=1, 2", "--log-dir",
-                      folder / ""}) +
-              Shell(
-                  R"(printf '<%s>' "$RANKWISE_PROFILING_OPTIONS" "$NCCL_ALGO" "$EXTRA" "$PWD" "$@")") +
-              Words{"sh"} + arguments),
-          variables),
-      0, {});
+  Expect(Complete(
+             OnHosts(
+                 Launch({"-n", "2", "--hosts", "node1,node2", "-x", "EXTRA=1, 2", "--log-dir",
+                         folder / ""}) +
+                 Shell(R"(printf '<%s>' "$RANKWISE_PROFILING_OPTIONS" "$NCCL_ALGO" "$MASTER_ADDR" )"
+                       R"("$EXTRA" "$PWD" "$@")") +
+                 Words{"sh"} + arguments),
+             variables),
+         0, {});
   const std::string expected = fmt::format(
-      "<{}><{}><1, 2><{}><{}>", variables.at("RANKWISE_PROFILING_OPTIONS"),
+      "<{}><{}><node1><1, 2><{}><{}>", variables.at("RANKWISE_PROFILING_OPTIONS"),
       variables.at("NCCL_ALGO"), fs::current_path().native(), fmt::join(arguments, "><"));
   EXPECT_TRUE(folder.Read("rank-0.log") == expected) << folder.Read("rank-0.log").substr(0, 300);
   EXPECT_TRUE(folder.Read("rank-1.log") == expected) << folder.Read("rank-1.log").substr(0, 300);

@@ -59,6 +59,7 @@ std::vector<std::string> MpirunCommand(int ranks, const std::vector<Host>& hosts
 
 bool IsForwarded(std::string_view name) {
   return internal::Folded(name).starts_with("rankwise_") || name.starts_with("NCCL_") ||
+         name == "MASTER_ADDR" || name == "MASTER_PORT" || name == "OMP_NUM_THREADS" ||
          name == "PATH" || name == "LD_LIBRARY_PATH" || name == "PYTHONPATH";
 }
 
