@@ -5,6 +5,7 @@
 #include <bit>
 
 #include "arguments.h"
+#include "numpy_layout.h"
 #include "tensor.h"
 
 namespace rankwise::python {
@@ -70,6 +71,7 @@ void Array::Borrow(nb::handle object, Role role, const HeldStream& stream) {
   const Producer& producer = Producer::Of(object);
   if (producer.flaw != nullptr) Refuse<TypeError>("{}", producer.flaw);
   source_ = {.producer = &producer, .fallback = stream};
+  if (producer.library == Producer::Library::kNumpy && BorrowNumpy()) return;
   try {
     if (producer.exchange != nullptr) {
       dlpack::Versioned* tensor = nullptr;
@@ -98,6 +100,16 @@ void Array::CheckTorchTensor() const {
   }
 }
 
+bool Array::BorrowNumpy() {
+  const auto& array = *reinterpret_cast<const numpy::Array*>(object_.ptr());
+  const std::optional<DType> dtype = array.type->dtype();
+  if (!dtype) return false;
+  if ((array.flags & numpy::kWritable) == 0) why_read_only_ = kReadOnly;
+  SetView<Py_ssize_t>(array.data, *dtype, Location::kCpu, {array.dims, size_t(array.rank)},
+                      array.strides, SizeOf(*dtype));
+  return true;
+}
+
 bool Array::BorrowBuffer() {
   if (PyObject_GetBuffer(object_.ptr(), &buffer_, PyBUF_RECORDS_RO) != 0) {
     if (!source_.producer->has_dlpack) throw nb::python_error();
@@ -123,7 +135,8 @@ bool Array::BorrowBuffer() {
 
 void Array::BorrowCapsule(const Producer& producer) {
   if (!producer.has_dlpack) Refuse<TypeError>("is no array: it has neither DLPack nor a buffer");
-  const bool is_known = producer.library != Producer::Library::kOther;
+  const bool is_known =
+      producer.library == Producer::Library::kCupy || producer.library == Producer::Library::kTorch;
   // PyTorch's __dlpack__ refuses a tensor that requires a gradient.
   const nb::object array =
       producer.library == Producer::Library::kTorch ? object_.attr("detach")() : object_;

@@ -44,6 +44,7 @@ class Array {
   const StreamSource& source() const { return source_; }
 
  private:
+  bool BorrowNumpy();  // These two return false where the next way should be tried.
   bool BorrowBuffer();
   void BorrowCapsule(const Producer& producer);
   void CheckTorchTensor() const;

@@ -47,6 +47,9 @@ Producer Examine(nb::handle array) {
     producer.has_buffer = false;  // That would pass managed memory off as the host's.
   } else if (IsInstance(array, Loaded("numpy.ma", "MaskedArray"))) {
     producer.flaw = "has a mask, which would be ignored; pass its data, or filled()";
+  } else if (array.type().is(Loaded("numpy", "ndarray")) &&
+             nb::cast<std::string>(Loaded("numpy", "__version__")) < "3") {
+    producer.library = Producer::Library::kNumpy;
   }
   return producer;
 }

@@ -19,7 +19,7 @@ HeldStream ToStream(nb::handle value);
 
 // What all arrays of one Python type have in common. It lasts as long as the process.
 struct Producer {
-  enum class Library : uint8_t { kOther, kCupy, kTorch };
+  enum class Library : uint8_t { kOther, kCupy, kNumpy, kTorch };
 
   static const Producer& Of(nb::handle array);
 

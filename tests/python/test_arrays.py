@@ -80,6 +80,15 @@ def test_every_dtype_crosses_between_libraries(world, dtype):
     assert torch.from_dlpack(own).dtype == tensor.dtype
 
 
+@pytest.mark.parametrize("letter", "?bBhHiIlLqQefd")
+def test_numpy_and_its_buffers_agree_on_each_c_type(world, letter):
+    values, result = np.arange(3).astype(letter), np.zeros(3, letter)
+    own = world.new_tensor(3, values.dtype)
+    world.broadcast(values, own, root=0)
+    world.broadcast(own, memoryview(result), root=0)
+    np.testing.assert_array_equal(result, values)
+
+
 def test_bfloat16_goes_by_dlpack(world):
     own = world.new_tensor(2, "bfloat16")
     world.all_reduce(torch.tensor([1.5, -2], dtype=torch.bfloat16), own)
@@ -133,6 +142,7 @@ def test_empty_and_scalar_arrays(world):
     ("make", "error", "text"),
     [
         (lambda: np.zeros(8)[::2], ValueError, "not contiguous"),
+        (lambda: memoryview(bytearray(8))[::2], ValueError, "not contiguous"),
         (lambda: np.zeros(4)[::-1], ValueError, "not contiguous"),
         (lambda: np.zeros((2, 2), order="F"), ValueError, "not contiguous"),
         (lambda: OnlyDlpack(np.zeros(8)[::2]), ValueError, "not contiguous"),
