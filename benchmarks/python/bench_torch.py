@@ -4,7 +4,7 @@
 
 On the CPU the peer is Gloo, and a time is that of the whole call. On CUDA it is NCCL, and a call's
 time is the host's alone. Each call starts from a barrier with a newly written input. A figure is
-the median, over calls, of the slowest rank's time. Every result is compared with the peer's.
+the median, over calls, of the slowest rank's time. Each row's result must match the peer's.
 """
 
 import argparse
@@ -25,7 +25,7 @@ import rankwise.torch
 
 Group = dist.ProcessGroup
 
-ROUNDS = 5  # The contestants take turns this often.
+ROUNDS = 5  # The contestants take this many turns, each of the same length.
 SIZES = [8, 1000, 4 << 10, 64 << 10, 300_000, 1 << 20, 8 << 20, 64 << 20]
 
 # PyTorch has renamed these two.
@@ -146,19 +146,20 @@ def race(
         world.all_reduce(slowest, op="max")
         return slowest.tolist()
 
-    for contestant in contestants:
-        measure(contestant, 2)  # DDP rebuilds its buckets in its second step.
-    start = time.perf_counter()
-    for contestant in contestants:
-        measure(contestant, 2)
-    pair = world.all_reduce_value((time.perf_counter() - start) / 2, op="max")
-    calls = min(max(int(budget / ROUNDS / pair), 2), 200)
+    def take_turn(contestant: Contestant) -> list[float]:
+        end = time.perf_counter() + budget / ROUNDS / len(contestants)
+        seconds = measure(contestant, 2)
+        while world.all_reduce_value(time.perf_counter() < end, op="min"):
+            seconds += measure(contestant, max(len(seconds) // 4, 1))
+        return seconds
 
+    for contestant in contestants:
+        measure(contestant, 3)  # DDP rebuilds its buckets in its second step.
+    torch.testing.assert_close(*(contestant.result() for contestant in contestants))
     times: list[list[float]] = [[] for _ in contestants]
     for _ in range(ROUNDS):
         for contestant, own in zip(contestants, times, strict=True):
-            own += measure(contestant, calls)
-    torch.testing.assert_close(*(contestant.result() for contestant in contestants))
+            own += take_turn(contestant)
     return [statistics.median(own) for own in times]
 
 
@@ -171,7 +172,7 @@ def main() -> None:
     parser.add_argument("--device", type=str.lower, choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--bytes", type=int, nargs="+", default=SIZES, help="a call's sizes")
     parser.add_argument("--widths", type=int, nargs="+", default=[256, 1024], help="of the models")
-    parser.add_argument("--seconds", type=float, default=0.5, help="for each row")
+    parser.add_argument("--seconds", type=float, default=1.0, help="for each row")
     options = parser.parse_args()
     if unknown := set(options.works) - set(works):
         parser.error(f"no such work: {', '.join(sorted(unknown))}")
