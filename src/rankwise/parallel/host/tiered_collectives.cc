@@ -98,7 +98,7 @@ bool TieredCollectives::RunLarge(Vote vote, const Collective& call, int64_t /*lo
   const bool has_tiers = std::ssize(teams_) < size();
   // A 16-bit float's partial sum would be rounded, and could overflow.
   const bool reduces_in_tiers = has_tiers && call.kind == CallKind::kAllReduce && call.width() != 2;
-  if (reduces_in_tiers && call.Whole().bytes <= std::min(ShmCollectives::kPayloadBytes,
+  if (reduces_in_tiers && call.Whole().bytes <= std::min(ShmCollectives::kBallotBytes,
                                                          kTableBytes / std::ssize(teams_))) {
     return AllReduceWithVote(vote, call, waiter);
   }

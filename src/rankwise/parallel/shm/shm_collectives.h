@@ -16,14 +16,15 @@ namespace rankwise::internal {
 // through staging memory (staged.cc).
 class ShmCollectives final : public Collectives {
  public:
-  static constexpr int64_t kPayloadBytes = 16 << 10;
+  static constexpr int64_t kBallotBytes = 32 << 10;
+  static constexpr int64_t kPayloadBytes = 16 << 10;  // What pays off inside a host.
   static constexpr int kMaxTeam = 1024;
 
   struct Control {
     struct alignas(128) Ballot {
       Counter number;
       Vote vote;
-      std::byte payload[kPayloadBytes];  // Its start shares the counter's cache line.
+      std::byte payload[kBallotBytes];  // Its start shares the counter's cache line.
     };
     alignas(128) Counter step;
     Ballot ballots[2];
