@@ -11,7 +11,7 @@ import subprocess
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -77,14 +77,14 @@ class Mpi:
         return self.run(case.ranks, f"rankwise bench {case.arguments} {plain} --json")
 
 
-def speedups(case: Case, libraries: list[Mpi]) -> dict[str, Curve]:
-    """For each collective and size, the ratio to whichever MPI did best in its own run."""
+def speedups(case: Case, libraries: list[Mpi], runs: int) -> dict[str, Curve]:
+    """For each collective and size, the median ratio to whichever MPI did best."""
     curves: dict[str, Curve] = defaultdict(dict)
     for library in libraries:
-        for row in library.bench(case)["rows"]:
-            curve = curves[row["collective"]]
-            ratio = row["peer_time_us"] / row["time_us"]
-            curve[row["bytes"]] = min(ratio, curve.get(row["bytes"], ratio))
+        for rows in zip(*(library.bench(case)["rows"] for _ in range(runs)), strict=True):
+            curve, size = curves[rows[0]["collective"]], rows[0]["bytes"]
+            ratio = median(row["peer_time_us"] / row["time_us"] for row in rows)
+            curve[size] = min(ratio, curve.get(size, ratio))
     return curves
 
 
@@ -109,7 +109,9 @@ def print_limits(libraries: list[Mpi]) -> None:
         shares = {row["bytes"]: row["float32"] / row[dtype] for row in reports[0]["halves"]}
         print_row("allreduce", f"{dtype}, against float32", shares)
 
-    print("\n| Collective | Rankwise | The bare copy | Share of the copy's speed |\n|---|---|---|---|")
+    print(
+        "\n| Collective | Rankwise | The bare copy | Share of the copy's speed |\n|---|---|---|---|"
+    )
     sizes = list(zip(*(report["copies"] for report in reports), strict=True))
     for name in ("allreduce", "allgather", "alltoall"):
         ours = geometric_mean(min(r[name][1] / r[name][0] for r in rows) for rows in sizes)
@@ -144,13 +146,14 @@ def main() -> None:
     parser.add_argument("mpi", type=Path, nargs="*", default=[Path("/usr")], help="MPI prefixes")
     parser.add_argument("--programs", type=Path, default=ROOT / "build" / "bin")
     parser.add_argument("--plot", type=Path, default=ROOT / "docs" / "collectives.png")
+    parser.add_argument("--runs", type=int, default=3, help="of each case, with each MPI")
     options = parser.parse_args()
     libraries = [Mpi(prefix.resolve(), options.programs.resolve()) for prefix in options.mpi]
 
     print("| Collective | Case | Geometric mean | Worst size |\n|---|---|---|---|")
     results = {}
     for case in CASES:
-        results[case.title] = speedups(case, libraries)
+        results[case.title] = speedups(case, libraries, options.runs)
         for collective, curve in results[case.title].items():
             print_row(collective, case.title, curve)
     print_limits(libraries)
