@@ -1,5 +1,5 @@
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import timedelta
 from typing import Any, Final, Literal, Protocol, SupportsIndex, TypeAlias, TypeVar, final, overload
 
@@ -340,6 +340,7 @@ class Mesh:
     @property
     def axes(self) -> dict[str, int]: ...
     def __getitem__(self, axis: str) -> Communicator: ...
+    def __iter__(self) -> Iterator[str]: ...
 
 class Job:
     def __init__(self, *, host_only: bool = False) -> None: ...

@@ -33,7 +33,7 @@ class DistributedSampler:
         self._ranks, self._batch_size, self._drop_last = group.size, global_batch_size, drop_last
         self._last_batch: _core.SampleBatch | None = None
         self._loader: dict[str, Any] | None = None  # The variables of one that is reading ahead.
-        self._used = 0  # Of the batches that it has yielded, those that _sampler has passed.
+        self._used = 0  # Of the batches that it has handed on, those that _sampler has passed.
 
     @property
     def epoch(self) -> int:
@@ -89,7 +89,8 @@ class DistributedSampler:
             yield batch.indices.numpy().tolist()
 
     def _caught_up(self) -> _core.Sampler:
-        while self._loader and self._used < self._loader["_num_yielded"]:
+        # Unlike _num_yielded, this counts a batch that a worker failed to load.
+        while self._loader and self._used < self._loader["_rcvd_idx"]:
             self._last_batch = self._sampler.next("cpu")
             self._used += 1
         return self._sampler

@@ -7,6 +7,8 @@ namespace {
 
 OptionValue ToOption(const std::string& name, nb::handle value) {
   if (PyBool_Check(value.ptr())) return value.is(Py_True);
+  const std::string_view type = Py_TYPE(value.ptr())->tp_name;
+  if (type == "numpy.bool" || type == "numpy.bool_") return static_cast<bool>(nb::bool_(value));
   if (PyIndex_Check(value.ptr()) != 0) return ToInteger(value, name);
   if (nb::isinstance<nb::str>(value) || nb::hasattr(value, "__fspath__")) return ToPath(value);
   if (const std::optional<Seconds> seconds = AsSeconds(value)) return *seconds;

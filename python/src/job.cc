@@ -132,6 +132,7 @@ void DestroyGroup(const HeldJob& self, const Communicator& group) {
 void BindMesh(nb::module_& module) {
   nb::class_<Mesh>(module, "Mesh")
       .def("__getitem__", &Mesh::operator[], "axis"_a)
+      .def("__iter__", [](nb::handle self) { return nb::iter(self.attr("axes")); })
       .def_prop_ro("axes",
                    [](const Mesh& self) {
                      nb::dict sizes;

@@ -55,6 +55,7 @@ def launch(tmp_path_factory):
     a script's text. `launcher` is "mpirun", "rankwise", or None for one process on its own.
     `python` is an interpreter that has the package installed.
     """
+    tmp_path_factory.getbasetemp()  # Now, or threads that launch at once would each make one.
 
     def run(
         program,

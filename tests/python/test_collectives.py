@@ -137,6 +137,7 @@ def check_groups_and_meshes(job):
     assert rest is None if job.rank == 0 else rest.ranks == list(range(job.size - 1, 0, -1))
     mesh = job.new_mesh({"dp": -1, "tp": 1})
     assert mesh.axes == {"dp": job.size, "tp": 1}
+    assert list(mesh) == ["dp", "tp"] and "tp" in mesh
     assert (mesh["dp"].all_reduce_value(1), mesh["tp"].size) == (job.size, 1)
     with pytest.raises(ValueError, match="pp"):
         mesh["pp"]

@@ -25,6 +25,7 @@ def fresh_context():
     [
         ("mode", context.GRAPH_MODE, 0),
         ("mode", context.PYNATIVE_MODE, 1),
+        ("enable_profiling", np.True_, True),
         ("device_id", np.int16(3), 3),
         ("device_target", " gpu ", "GPU"),
         ("single_card", True, True),

@@ -62,6 +62,26 @@ def test_the_state_follows_the_loop_and_not_the_loader(world, options):
     assert len(list(loader)) == 8 and sampler.epoch == 4
 
 
+class ItemsWithABadOne:
+    def __getitem__(self, index):
+        if index == 4:
+            raise OSError("unreadable")
+        return index
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_batch_that_fails_to_load_counts_as_used(world, workers):
+    from torch.utils.data import DataLoader
+
+    sampler = DistributedSampler(world, 16, 4, shuffle=False)
+    batches = iter(DataLoader(ItemsWithABadOne(), batch_sampler=sampler, num_workers=workers))
+    next(batches)
+    with pytest.raises(OSError, match="unreadable"):
+        next(batches)
+    assert [(int(batch[0]), sampler.last_batch.step) for batch in batches] == [(8, 2), (12, 3)]
+    assert sampler.epoch == 1
+
+
 def test_a_loader_that_would_batch_the_batches_is_refused(world):
     from torch.utils.data import DataLoader
 

@@ -62,7 +62,8 @@ void GroupState::ConcludeThreadsLastPost() {
   std::shared_ptr<GroupState> other;
   if (post.group != watch_->id()) {
     const std::shared_ptr<WatchedGroup> watch = watch_->watchlist().Find(post.group);
-    if (!watch || !(other = watch->state())) return;
+    other = watch ? watch->state() : nullptr;
+    if (!other) return;
   }
   GroupState& group = other ? *other : *this;
   if (group.posted_turn_ != post.turn) return;

@@ -142,7 +142,7 @@ void OpenTransfers::ShowOneCall() {
     }
     return needs;
   };
-  const std::vector<Need> needs = current_needs();
+  std::vector<Need> needs = current_needs();
   lock.unlock();
   const auto has_changed = [&] {
     const std::lock_guard polling(mutex_);
