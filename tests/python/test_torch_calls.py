@@ -509,6 +509,59 @@ def check_work_and_futures(rank, size, device):
     dist.barrier(async_op=True).wait()
 
 
+def check_calls_keep_their_order_around_copies(rank, size, device):
+    def late(call, *arguments):
+        time.sleep(0.005 * rank)
+        return call(*arguments, async_op=True)
+
+    for first, second in [("T", "T"), ("T", "data"), ("data", "T")]:
+        x = torch.ones(2, 3, device=device)
+        works = [late(dist.all_reduce, getattr(x, view)) for view in (first, second)]
+        dist.all_reduce(x.T)
+        for work in reversed(works):
+            work.wait()
+        assert (x == size**3).all()
+
+    for count in (8, 8192):
+        parts = [torch.zeros(count, device=device) for _ in range(size)]
+        gathered = late(dist.all_gather, parts, torch.ones(count, device=device))
+        works = [late(dist.all_reduce, part) for part in parts]
+        own = torch.zeros(count, device=device)
+        dist.reduce_scatter(own, parts)
+        for work in [*works, gathered]:
+            work.wait()
+        assert (own == size**2).all() and (parts[0] == size).all()
+
+
+def check_a_callback_may_wait_for_a_later_future(rank, size, device):
+    time.sleep(0.02 * rank)
+    first, second = (
+        dist.all_reduce(torch.ones(1, device=device), async_op=True).get_future() for _ in range(2)
+    )
+    assert first.then(lambda f: f.value()[0] + second.wait()[0]).wait().item() == 2 * size
+
+
+def check_a_refused_batch_swallows_no_later_call(rank, size, device):
+    if device.type != "cpu":
+        return  # There PyTorch opens the batch itself, and leaves it open.
+    x = torch.ones(2, device=device)
+    ops = [
+        dist.P2POp(dist.isend, x, rank),
+        dist.P2POp(dist.irecv, x[:1].expand(2), (rank + 1) % size),
+        dist.P2POp(dist.irecv, x.clone(), rank),
+    ]
+    with pytest.raises(ValueError, match="expanded"):
+        dist.batch_isend_irecv(ops)
+    dist.all_reduce(x)
+    assert (x == size).all()
+
+
+def check_an_even_split_may_be_spelled_out_by_some(rank, size, device):
+    output, rows = torch.empty(size, device=device), [1] * size if rank else None
+    dist.all_to_all_single(output, torch.full((size,), rank + 0.0, device=device), rows, rows)
+    assert output.tolist() == list(range(size))
+
+
 def check_asynchronous_calls_do_not_block(rank, size, device):
     if device.type != "cpu":
         return  # The GPU runs all groups' calls in one order.
@@ -587,12 +640,6 @@ def check_point_to_point(rank, size, device):
     for work in sends + receives:
         work.wait()
     assert [x.unique().item() for x in outputs] == peers
-
-    if rank == 0:
-        dist.send(x, 1, tag=7)
-    elif rank == 1:
-        with pytest.raises(rankwise.MismatchError, match="tag 8 met a send with tag 7"):
-            dist.recv(x, 0, tag=8)
 
 
 def check_functional_collectives(rank, size, device):

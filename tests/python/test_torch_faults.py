@@ -3,6 +3,9 @@
 import inspect
 import re
 import signal
+import sys
+import threading
+import time
 from datetime import timedelta
 
 import pytest
@@ -34,8 +37,15 @@ def test_ctrl_c_ends_a_backward_pass_that_waits(launch):
     assert "KeyboardInterrupt" in result.stdout, result.stdout
 
 
+def test_a_rank_exits_although_a_future_waits(launch):
+    result = launch(exit_with_futures, 2, check=False, timeout=60)
+    assert result.returncode != 0
+    assert "is exiting with status 3" in result.stdout, result.stdout
+    assert "terminate called" not in result.stdout, result.stdout
+
+
 def test_without_a_launcher_the_world_has_one_rank(launch):
-    launch(run_alone, 1, launcher=None)
+    assert "trained" in launch(run_alone, 1, launcher=None).stdout
 
 
 def here():
@@ -96,7 +106,22 @@ def provoke_faults():
             dist.all_reduce(x, group=hasty)
         assert "test_torch_faults.py:" in str(caught.value)
     dist.barrier()
+
+    # Last, since it ends the job.
+    with pytest.raises(rankwise.Error, match="tag 8 met a send with tag 7"):
+        dist.recv(x, 0, tag=8) if rank else dist.send(x, 1, tag=7)
+        dist.barrier()
     print("every fault was named", flush=True)
+
+
+def exit_with_futures():
+    rankwise.context.set_context(device_target="CPU")
+    dist.init_process_group("rankwise")
+    other = dist.new_group()
+    if dist.get_rank() == 0:
+        dist.irecv(torch.zeros(1), 1).get_future()
+        dist.all_reduce(torch.zeros(1), group=other, async_op=True).get_future()
+        sys.exit(3)
     dist.barrier()
 
 
@@ -129,5 +154,11 @@ def run_alone():
 
     dist.init_process_group("rankwise")
     model = nn.parallel.DistributedDataParallel(nn.Linear(3, 1))
-    model(torch.ones(3)).backward()
-    assert model.module.weight.grad.tolist() == [[1, 1, 1]]
+
+    def train():  # After the main thread has ended.
+        time.sleep(0.3)
+        model(torch.ones(3)).backward()
+        assert model.module.weight.grad.tolist() == [[1, 1, 1]]
+        print("trained")
+
+    threading.Thread(target=train).start()

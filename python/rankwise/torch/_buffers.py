@@ -52,6 +52,15 @@ def dense(tensor: Tensor) -> Tensor:
     return tensor.detach().resolve_conj().resolve_neg().contiguous()
 
 
+def extent(tensor: Tensor) -> range:
+    """The addresses from the tensor's first byte to its last."""
+    start = tensor.data_ptr()
+    if tensor.is_contiguous():
+        return range(start, start + tensor.nbytes)
+    last = sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
+    return range(start, start + (last + 1) * tensor.element_size())
+
+
 def native(tensor: Tensor) -> Tensor:
     """A direct tensor's memory, in a dtype that Rankwise has."""
     if tensor.dtype in NATIVE_DTYPES:

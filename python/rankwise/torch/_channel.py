@@ -12,8 +12,10 @@ import torch.distributed as dist
 
 import rankwise
 from rankwise.torch import _job
+from rankwise.torch._completer import Completer
 from rankwise.torch._plan import Plan
-from rankwise.torch._work import NO_TIMEOUT, Completer, CpuWork, CudaWork, Work
+from rankwise.torch._running import RunningCalls
+from rankwise.torch._work import NO_TIMEOUT, CpuWork, CudaWork, Work
 
 _groups_made: collections.Counter[tuple[int, ...]] = collections.Counter()
 
@@ -31,6 +33,17 @@ def _new_name(ranks: list[int], world_size: int) -> str:
     return f"torch{members}#{number}" if number > 1 else f"torch{members}"
 
 
+@contextlib.contextmanager
+def _limit(group: rankwise.Communicator, timeout: timedelta) -> Iterator[None]:
+    usual = group.timeout
+    if timeout > NO_TIMEOUT:
+        group.timeout = timeout.total_seconds()
+    try:
+        yield
+    finally:
+        group.timeout = usual
+
+
 class Channel:
     def __init__(self, job: rankwise.Job, ranks: list[int], timeout: timedelta | None) -> None:
         self.job = job
@@ -42,43 +55,56 @@ class Channel:
         self.group = job.new_group(
             name, ranks, host_only=self.device.type == "cpu", timeout=seconds
         )
+        # As beside NCCL, one thread may make calls on the CPU while another makes those on the GPU.
+        self._on_host = self.group
+        if self.device.type != "cpu":
+            self._on_host = job.new_group(f"{name} cpu", ranks, host_only=True, timeout=seconds)
         # As on Gloo, transfers on the CPU wait neither for each other nor for the collectives.
         self._transfers = job.new_group(
             f"{name} p2p", ranks, host_only=True, overlap_transfers=True, timeout=seconds
         )
         self._completer = Completer()
-        self._uncopied: collections.deque[CpuWork] = collections.deque()
+        self._running = RunningCalls()
         self._closed = False
+        self.new_plan = functools.partial(
+            Plan, self.group.rank, self.group.size, self._running.await_writers
+        )
+
+    def group_for(self, tensors: list[torch.Tensor]) -> rankwise.Communicator:
+        return self._on_host if tensors and tensors[0].is_cpu else self.group
 
     @functools.cached_property
     def _future_stream(self) -> torch.cuda.Stream:
         return torch.cuda.Stream(self.device)  # type: ignore[no-untyped-call]
 
     def set_timeout(self, timeout: timedelta) -> None:
-        self.group.timeout = self._transfers.timeout = timeout.total_seconds()
+        for group in (self.group, self._on_host, self._transfers):
+            group.timeout = timeout.total_seconds()
 
     def run(self, plan: Plan, timeout: timedelta = NO_TIMEOUT) -> None:
         """Completes the plan on the CPU, or enqueues it on the current CUDA stream."""
+        group = self.group_for(plan.results)
         if timeout > NO_TIMEOUT:
-            with self._limit(timeout):
+            with _limit(group, timeout):
                 return self.run(plan)
-        self._catch_up(wait=True)
+        self.catch_up(wait=group is self._on_host)
         for vote in plan.votes:
-            self.group.batch([vote])
-        self.group.batch(plan.calls)
+            group.batch([vote])
+        group.batch(plan.calls)
         for step in plan.after:
             step()
 
     def start(self, plan: Plan, timeout: timedelta = NO_TIMEOUT) -> Work:
-        self._catch_up(wait=False)
+        group = self.group_for(plan.results)
+        self.catch_up(wait=False)
         for vote in plan.votes:
-            self.group.batch_async([vote])
-        started = self.group.batch_async(plan.calls)
+            group.batch_async([vote])
+        started = group.batch_async(plan.calls)
         if plan.results and plan.results[0].is_cuda:
+            self._running.last_on_gpu = started if plan.calls else self._running.last_on_gpu
             return CudaWork(started, plan.results, timeout, plan.after, self._future_stream)
         work = CpuWork(started, plan.results, timeout, plan.after, self._completer)
-        if plan.after:
-            self._uncopied.append(work)
+        self._running.add_on_cpu(started, plan.written, work if plan.after else None)
         return work
 
     def start_cpu_transfer(self, plan: Plan) -> Work:
@@ -89,38 +115,18 @@ class Channel:
         if self.device.type == "cuda":  # As on NCCL, it waits for the GPU too.
             self.group.synchronize()
             rankwise.synchronize(torch.cuda.current_stream(self.device))
-        self._catch_up(wait=not asynchronous)
+        self.catch_up(wait=not asynchronous)
         if asynchronous:
-            copies = [work.wait for work in self._uncopied]
+            copies = [work.wait for work in self._running.copying.copy()]
             return CpuWork(self.group.barrier_async(), [], timeout, copies, self._completer)
-        with self._limit(timeout):
+        with _limit(self.group, timeout):
             self.group.barrier()
         return None
 
-    @contextlib.contextmanager
-    def _limit(self, timeout: timedelta) -> Iterator[None]:
-        usual = self.group.timeout
-        if timeout > NO_TIMEOUT:
-            self.group.timeout = timeout.total_seconds()
-        try:
-            yield
-        finally:
-            self.group.timeout = usual
-
-    def _catch_up(self, wait: bool) -> None:
-        """Copies out the results of earlier calls, which nobody may be going to wait for."""
-        if self._completer.latest:
+    def catch_up(self, wait: bool) -> None:
+        if self._completer.unfinished:
             self._completer.let_callbacks_go_first()
-        while self._uncopied:
-            try:
-                oldest = self._uncopied.popleft()
-            except IndexError:  # Another thread took it.
-                return
-            if wait:
-                oldest.wait()
-            elif not oldest.is_completed():
-                self._uncopied.appendleft(oldest)
-                return
+        self._running.retire(wait)
 
     def close(self) -> None:
         if self._closed or self.job.closed:
@@ -128,7 +134,9 @@ class Channel:
         self._closed = True
         self._completer.close()
         try:
-            self._catch_up(wait=True)
+            self.catch_up(wait=True)
         finally:
             self.job.destroy_group(self._transfers)
+            if self._on_host is not self.group:
+                self.job.destroy_group(self._on_host)
             self.job.destroy_group(self.group)

@@ -1,6 +1,8 @@
 """The ProcessGroup. It is a subclass in Python, so that no build of PyTorch is compiled in."""
 
 import dataclasses
+import functools
+import threading
 from collections.abc import Callable
 from datetime import timedelta
 from typing import Any, TypeVar
@@ -71,9 +73,10 @@ def _collective(options_type: Any) -> Callable[[Callable[..., None]], Any]:
             options: Any = arguments[-1]
             if getattr(options, "config", None):
                 raise rankwise.ValueError("rankwise: a collective takes no config")
-            plan = self._coalesced or Plan(self._rank, self._size)
+            coalesced = self._open.coalesced
+            plan = coalesced or self._channel.new_plan()
             add(self, plan, *arguments)
-            if plan is self._coalesced:
+            if coalesced:
                 return None
             if options.asyncOp:
                 work = self._channel.start(plan, options.timeout)
@@ -87,6 +90,20 @@ def _collective(options_type: Any) -> Callable[[Callable[..., None]], Any]:
         return method
 
     return decorate
+
+
+@dataclasses.dataclass
+class _Batch:
+    """The transfers of one batch_isend_irecv that run together."""
+
+    ops: list[dist.P2POp]
+    left: int
+    plan: Plan
+
+
+class _OpenPlans(threading.local):
+    coalesced: Plan | None = None
+    batch: _Batch | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -123,14 +140,15 @@ class ProcessGroup(dist.ProcessGroup):
         self._channel = channel
         self._store = store
         self._name = self._description = ""
-        self._coalesced: Plan | None = None
-        self._left_in_batch = 0
+        self._open = _OpenPlans()
 
     @_collective(c10d.AllreduceOptions)
     def allreduce(self, plan: Plan, tensors: Tensors, options: Any) -> None:
         tensor = _only(tensors)
         if tensor.is_sparse:
-            _sparse.all_reduce(self._channel.group, tensor, options.reduceOp)
+            self._channel.catch_up(wait=True)
+            total = _sparse.total(self._channel.group_for(tensors), tensor, options.reduceOp)
+            plan.after.append(functools.partial(_sparse.assign, tensor, total))
             plan.results.append(tensor)
         else:
             plan.all_reduce(tensor, options.reduceOp)
@@ -253,36 +271,40 @@ class ProcessGroup(dist.ProcessGroup):
     def _transfer(
         self, add: Callable[[Plan, Tensor, int, int], None], tensor: Tensor, peer: int, tag: int
     ) -> Work | None:
+        # A batch stays open only if this transfer is accepted.
+        coalesced, batch, self._open.batch = self._open.coalesced, self._open.batch, None
         if not self._is_batched(tensor, peer):
-            plan = Plan(self._rank, self._size)
+            plan = self._channel.new_plan()
             add(plan, tensor, peer, tag)
             work = self._channel.start_cpu_transfer(plan)
-            if self._coalesced:
-                self._coalesced.after.append(work.wait)
+            if coalesced:
+                coalesced.after.append(work.wait)
+            self._open.batch = batch
             return work
-        if self._coalesced is None:
-            # PyTorch does not always tell a subclass where a batch begins and ends.
-            ops = (arguments_of("batch_isend_irecv", within=3) or {}).get("p2p_op_list", [])
-            self._left_in_batch = sum(self._is_batched(op.tensor, op.group_peer) for op in ops) or 1
-            self._coalesced = Plan(self._rank, self._size)
-        try:
-            add(self._coalesced, tensor, peer, tag)
-        except BaseException:
-            self._coalesced = None
-            raise
-        self._left_in_batch -= 1
-        return self.end_coalescing(tensor.device) if self._left_in_batch == 0 else None
+        if coalesced:
+            add(coalesced, tensor, peer, tag)
+            return None
+        # PyTorch does not always tell a subclass where a batch begins and ends.
+        ops = (arguments_of("batch_isend_irecv", within=3) or {}).get("p2p_op_list", [])
+        if batch is None or batch.ops is not ops:
+            count = sum(self._is_batched(op.tensor, op.group_peer) for op in ops) or 1
+            batch = _Batch(ops, count, self._channel.new_plan())
+        add(batch.plan, tensor, peer, tag)
+        batch.left -= 1
+        if batch.left == 0:
+            return self._channel.start(batch.plan)
+        self._open.batch = batch
+        return None
 
     def _is_batched(self, tensor: Tensor, peer: int) -> bool:
         return peer == self._rank or _batches_transfers(tensor.device)
 
     def start_coalescing(self, device: torch.device) -> None:
-        self._coalesced = Plan(self._rank, self._size)
-        self._left_in_batch = 0  # It never counts down to 0 from here.
+        self._open.coalesced = self._channel.new_plan()
 
     def end_coalescing(self, device: torch.device) -> Work:
-        plan, self._coalesced = self._coalesced, None
-        return self._channel.start(plan or Plan(self._rank, self._size))
+        plan, self._open.coalesced = self._open.coalesced, None
+        return self._channel.start(plan or self._channel.new_plan())
 
     _start_coalescing = start_coalescing
     _end_coalescing = end_coalescing

@@ -19,11 +19,15 @@ _TAG_DTYPE = torch.uint16
 
 
 class Plan:
-    """Each public method adds one call, for a rank of a group of the given size."""
+    """Each public method adds one call, for a rank of a group of the given size.
 
-    __slots__ = ("after", "calls", "rank", "results", "size", "votes")
+    It passes each tensor to `await_writers` before any use, with whether it reads that one now.
+    """
 
-    def __init__(self, rank: int, size: int) -> None:
+    __slots__ = ("_await_writers", "after", "calls", "rank", "results", "size", "votes", "written")
+
+    def __init__(self, rank: int, size: int, await_writers: Callable[[Tensor, bool], None]) -> None:
+        self._await_writers = await_writers
         self.rank = rank
         self.size = size
         # Transfers are compared only in pairs. So a collective that is made of them is preceded by
@@ -32,31 +36,32 @@ class Plan:
         self.calls: list[Call] = []
         self.after: list[Callable[[], object]] = []  # Once the calls are complete.
         self.results: list[Tensor] = []  # The outputs, or the input on a rank that has none.
+        self.written: list[Tensor] = []
 
     def all_reduce(self, tensor: Tensor, op: ReduceOp) -> None:
         name, factor = operator(op, tensor.dtype)
         buffer = self._output(tensor, keep=True)
-        source = buffer if factor is None else _input(tensor, factor)
+        source = buffer if factor is None else self._input(tensor, factor)
         self.calls.append(Call.all_reduce(source, None if factor is None else buffer, op=name))
 
     def reduce(self, tensor: Tensor, root: int, op: ReduceOp) -> None:
         name, factor = operator(op, tensor.dtype)
-        source = _input(tensor, factor)
+        source = self._input(tensor, factor)
         self.calls.append(Call.reduce(source, self._output_at(root, tensor), root=root, op=name))
 
     def broadcast(self, tensor: Tensor, root: int) -> None:
         if root == self.rank:
             self.results.append(tensor)
-        buffer = _input(tensor) if root == self.rank else self._output(tensor)
+        buffer = self._input(tensor) if root == self.rank else self._output(tensor)
         self.calls.append(Call.broadcast(buffer, root=root))
 
     def all_gather(self, output: Tensor, tensor: Tensor) -> None:
         _require_alike("all_gather", tensor, output)
-        self.calls.append(Call.all_gather(_input(tensor), self._output(output)))
+        self.calls.append(Call.all_gather(self._input(tensor), self._output(output)))
 
     def all_gather_list(self, outputs: Sequence[Tensor], tensor: Tensor) -> None:
         sizes = self._sizes("all_gather", outputs, tensor)
-        source = _input(tensor)
+        source = self._input(tensor)
         if _are_large(outputs):
             self._vote(Call.all_gather, source)
             for root, output in enumerate(outputs):
@@ -68,15 +73,19 @@ class Plan:
         self.calls.append(Call.all_gather(source, native(packed), counts=_counts(sizes, packed)))
         self.results += outputs
         targets = [_writable(output) for output in outputs]
+        for target in targets:
+            self._will_write(target)
         self.after.append(functools.partial(copy, packed.split_with_sizes(sizes), targets))
 
     def gather(self, output: Tensor, tensor: Tensor, root: int) -> None:
         if root == self.rank:
             _require_alike("gather", tensor, output)
-        self.calls.append(Call.gather(_input(tensor), self._output_at(root, output), root=root))
+        self.calls.append(
+            Call.gather(self._input(tensor), self._output_at(root, output), root=root)
+        )
 
     def gather_list(self, outputs: Sequence[Tensor], tensor: Tensor, root: int) -> None:
-        source = _input(tensor)
+        source = self._input(tensor)
         if root == self.rank:
             self._sizes("gather", outputs, tensor)
             self._receive_all(outputs)
@@ -98,12 +107,14 @@ class Plan:
     ) -> None:
         _require_alike("reduce_scatter", tensor, output)
         name, factor = operator(op, tensor.dtype)
-        source = _input(tensor, factor)
+        source = self._input(tensor, factor)
         self.calls.append(Call.reduce_scatter(source, self._output(output), op=name, counts=counts))
 
     def reduce_scatter_list(self, output: Tensor, tensors: Sequence[Tensor], op: ReduceOp) -> None:
         sizes = self._sizes("reduce_scatter", tensors, output)
         if not _are_large(tensors):
+            for tensor in tensors:
+                self._await_writers(plain(tensor), True)
             packed = torch.cat([dense(tensor).detach().view(-1) for tensor in tensors])
             self.reduce_scatter(output, packed, op, _counts(sizes, packed))
             return
@@ -112,21 +123,17 @@ class Plan:
         self._vote(Call.reduce_scatter, buffer, op=name)
         for root, tensor in enumerate(tensors):
             target = buffer if root == self.rank else None
-            self.calls.append(Call.reduce(_input(tensor, factor), target, root=root, op=name))
+            self.calls.append(Call.reduce(self._input(tensor, factor), target, root=root, op=name))
 
     def all_to_all(
         self, output: Tensor, tensor: Tensor, output_rows: Sequence[int], input_rows: Sequence[int]
     ) -> None:
         _require_alike("all_to_all", tensor, output)
-        source, buffer = _input(tensor), self._output(output)
+        source, buffer = self._input(tensor), self._output(output)
         sent = self._split("input", tensor, source, input_rows)
         received = self._split("output", output, buffer, output_rows)
-        if len(input_rows) == len(output_rows) == 0:
-            self.calls.append(Call.all_to_all(source, buffer))
-        else:
-            self.calls.append(
-                Call.all_to_all(source, buffer, send_counts=sent, recv_counts=received)
-            )
+        # Always with tables, since other ranks may have spelled out the same even split.
+        self.calls.append(Call.all_to_all(source, buffer, send_counts=sent, recv_counts=received))
 
     def all_to_all_list(self, outputs: Sequence[Tensor], tensors: Sequence[Tensor]) -> None:
         self._require_one_each("all_to_all", tensors)
@@ -136,7 +143,7 @@ class Plan:
         self._receive_all(outputs)
 
     def send(self, tensor: Tensor, peer: int, tag: int) -> None:
-        source = _untagged(_input(tensor))
+        source = _untagged(self._input(tensor))
         if tag != 0:
             self.calls.append(Call.send(_tag_for(tensor, tag), peer=peer))
         self.calls.append(Call.send(source, peer=peer))
@@ -149,16 +156,34 @@ class Plan:
             self.after.append(functools.partial(_require_tag, sent, tag, peer))
         self.calls.append(Call.recv(_untagged(self._output(tensor)), peer=peer))
 
+    def _input(self, tensor: Tensor, factor: float | Tensor | None = None) -> Tensor:
+        tensor = plain(tensor)
+        if factor is None and is_direct(tensor):
+            self._await_writers(tensor, False)
+            return native(tensor)
+        self._await_writers(tensor, True)
+        if factor is None:
+            return native(dense(tensor))
+        # A factor with no dimensions leaves the product the tensor's dtype.
+        scalar = factor.reshape(()) if isinstance(factor, Tensor) else factor
+        return native(dense(tensor.detach() * scalar))
+
     def _output(self, tensor: Tensor, keep: bool = False) -> Tensor:
         """A buffer whose contents end up in `tensor`. With `keep`, it starts with its values."""
         self.results.append(tensor)
         tensor = plain(tensor)
-        if is_direct(tensor):
+        direct = is_direct(tensor)
+        self._will_write(tensor, keep and not direct)
+        if direct:
             return native(tensor)
         tensor = _writable(tensor)
         staged = dense(tensor) if keep else tensor.new_empty(tensor.shape)
         self.after.append(functools.partial(copy, [staged], [tensor]))
         return native(staged)
+
+    def _will_write(self, tensor: Tensor, reads_now: bool = False) -> None:
+        self._await_writers(tensor, reads_now)
+        self.written.append(tensor)
 
     def _output_at(self, root: int, tensor: Tensor) -> Tensor | None:
         if root == self.rank:
@@ -171,7 +196,7 @@ class Plan:
         self.votes.append(call(nothing, nothing, **options))
 
     def _send_all(self, tensors: Sequence[Tensor]) -> None:
-        self.calls += [Call.send(_input(part), peer=peer) for peer, part in enumerate(tensors)]
+        self.calls += [Call.send(self._input(part), peer=peer) for peer, part in enumerate(tensors)]
 
     def _receive_all(self, outputs: Sequence[Tensor]) -> None:
         self.calls += [Call.recv(self._output(out), peer=peer) for peer, out in enumerate(outputs)]
@@ -207,14 +232,6 @@ class Plan:
             )
         width = buffer.numel() // max(total, 1)
         return [int(count) * width for count in rows]
-
-
-def _input(tensor: Tensor, factor: float | Tensor | None = None) -> Tensor:
-    if factor is None:
-        return native(dense(tensor))
-    # A factor with no dimensions leaves the product the tensor's dtype.
-    scalar = factor.reshape(()) if isinstance(factor, Tensor) else factor
-    return native(dense(tensor.detach() * scalar))
 
 
 def _writable(tensor: Tensor) -> Tensor:
@@ -256,7 +273,12 @@ def _tag_for(tensor: Tensor, tag: int) -> Tensor:
 
 def _require_tag(sent: Tensor, tag: int, peer: int) -> None:
     if (found := sent.view(torch.int64).item()) != tag:
+        cause = (
+            f"a receive with tag {tag} met a send with tag {found} from rank {peer} of its group"
+        )
+        if job := rankwise.Job.current():
+            job.abandon(cause)  # As after any disagreement, the peers hear of it and the job fails.
         raise rankwise.MismatchError(
-            f"rankwise: a receive with tag {tag} met a send with tag {found} from rank {peer} of "
-            "its group. Transfers between two ranks match in order, so post them in one order"
+            f"rankwise: {cause}. Transfers between two ranks match in order, so post them in one "
+            "order"
         )

@@ -8,7 +8,7 @@ import rankwise
 from rankwise.torch._buffers import dense, native
 
 
-def all_reduce(group: rankwise.Communicator, tensor: Tensor, op: ReduceOp) -> None:
+def total(group: rankwise.Communicator, tensor: Tensor, op: ReduceOp) -> Tensor:
     """Gathers all ranks' entries and adds those of one index. It holds up the host."""
     if op.op != ReduceOp.SUM:
         raise rankwise.TypeError(f"rankwise: a sparse tensor cannot be reduced with {op.op.name}")
@@ -29,6 +29,9 @@ def all_reduce(group: rankwise.Communicator, tensor: Tensor, op: ReduceOp) -> No
         return everyone
 
     indices, values = gather(own.indices().T).T, gather(own.values())
-    total = torch.sparse_coo_tensor(indices, values, own.shape, check_invariants=False)
+    return torch.sparse_coo_tensor(indices, values, own.shape, check_invariants=False).coalesce()
+
+
+def assign(tensor: Tensor, value: Tensor) -> None:
     with torch.no_grad():
-        tensor.copy_(total.coalesce())
+        tensor.copy_(value)

@@ -3,7 +3,6 @@
 import threading
 import time
 from collections.abc import Callable, Sequence
-from concurrent import futures
 from datetime import timedelta
 
 import torch
@@ -14,35 +13,9 @@ from torch.futures import Future
 import rankwise
 from rankwise.torch._callers import is_called_by_autograd
 from rankwise.torch._compiler import never_traced
+from rankwise.torch._completer import Completer, complete_alone
 
 NO_TIMEOUT = timedelta(0)
-
-
-class Completer:
-    """Completes a group's futures on a thread, in the order in which they were asked for."""
-
-    def __init__(self) -> None:
-        self._pool = futures.ThreadPoolExecutor(1, "rankwise-future", self._note_thread)
-        self._thread: int | None = None
-        self.latest: futures.Future[None] | None = None
-
-    def _note_thread(self) -> None:
-        self._thread = threading.get_ident()
-
-    def submit(self, complete: Callable[[], None]) -> None:
-        if threading.get_ident() == self._thread:
-            complete()  # A callback may wait for this future, and would be waiting for itself.
-        else:
-            self.latest = self._pool.submit(complete)
-
-    def let_callbacks_go_first(self) -> None:
-        """A DDP hook's callbacks may make calls. All ranks must make them before the next hook's."""
-        in_backward = torch._C._current_graph_task_id() != -1
-        if in_backward and self.latest and threading.get_ident() != self._thread:
-            self.latest.result()
-
-    def close(self) -> None:
-        self._pool.shutdown(wait=threading.get_ident() != self._thread)
 
 
 @never_traced
@@ -159,10 +132,8 @@ class CpuWork(Work):
         # Only what a callback raises is an error to C++ too; set_exception() would not reach DDP.
         start: Future[None] = Future()
         future = start.then(lambda _: self.result())
-        if self._completer:
-            self._completer.submit(lambda: start.set_result(None))
-        else:
-            threading.Thread(target=start.set_result, args=[None], name="rankwise-future").start()
+        submit = self._completer.submit if self._completer else complete_alone
+        submit(self._work, lambda: start.set_result(None))
         return future
 
 
