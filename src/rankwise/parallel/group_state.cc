@@ -11,7 +11,7 @@ namespace rankwise::internal {
 namespace {
 
 // An asynchronous call this long is worth the system call that starts it at once, unless the
-// worker would only take the caller's core.
+// worker would only take a core that a rank needs.
 constexpr int64_t kWakeWorkerFromBytes = 512 << 10;
 
 struct PostedTurn {
@@ -176,7 +176,7 @@ uint64_t GroupState::Queue(std::span<CallData> calls, std::unique_ptr<Observatio
   queue_.push_back({number,
                     {std::move_iterator(calls.begin()), std::move_iterator(calls.end())},
                     std::move(observation)});
-  ++queued_;
+  queued_.store(std::ssize(queue_), std::memory_order_relaxed);
   ++started_;
   lock.unlock();
   is_long&& has_second_core_ ? worker_->Wake() : worker_->Announce();
@@ -193,7 +193,7 @@ void GroupState::ConcludeInBackground() {
 
 void GroupState::StartWorker() {
   if (worker_) return;
-  has_second_core_ = OwnCores().size() > 1;
+  has_second_core_ = UsableCores() > 1;
   worker_.emplace("rankwise-group", [this](HelperThread& thread) { RunWorker(thread); });
 }
 
@@ -235,7 +235,7 @@ bool GroupState::RunQueued(uint64_t before, Backoff::Style style) {
   if (turn >= before || queue_.empty() || queue_.front().number != turn) return false;
   Queued next = std::move(queue_.front());
   queue_.pop_front();
-  --queued_;
+  queued_.store(std::ssize(queue_), std::memory_order_relaxed);
   lock.unlock();
   InTurn(next.number, [&] {
     Waiter waiter(*watch_, style);

@@ -143,7 +143,7 @@ class GroupState : public std::enable_shared_from_this<GroupState> {
 
   std::mutex queue_mutex_;
   std::deque<Queued> queue_;
-  std::atomic<int> queued_ = 0;
+  std::atomic<int64_t> queued_ = 0;
   std::atomic<uint64_t> started_ = 0;
   bool has_second_core_ = false;
   std::optional<HelperThread> worker_;  // Started at first need.
