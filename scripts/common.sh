@@ -70,6 +70,9 @@ use_python() {
   [[ -z ${PYTHON:-} ]] || return 0
   install_packages python3-dev python3-venv
   mkdir -p "$root/.cache"
+  # Or each rank of each test might compile PyTorch's sources anew, which takes many seconds.
+  export PYTHONPYCACHEPREFIX=$root/.cache/bytecode
+  unset PYTHONDONTWRITEBYTECODE
   (
     flock 9 # The linters and the tests may start together.
     cd "$root"
