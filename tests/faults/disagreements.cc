@@ -65,6 +65,20 @@ const bool kDisagreementsAdded = Register({
                  },
                  {"rank 3  AllToAll sends 3 elements to rank 0",
                   "rank 0  AllToAll expects 2 elements from rank 3"}),
+    {.name = "SplitTablesWhoseErrorsAreOpposite",
+     .settings = kCpu,
+     .program = InJob([](const Stage& s) {
+       // Rank 0 sends rank 1 one too few, and rank 1 sends rank 2 one too many.
+       const rw::Counts sent[] = {{1, 1, 1}, {1, 1, 2}, {1, 1, 1}};
+       const rw::Counts expected[] = {{1, 1, 1}, {2, 1, 1}, {1, 1, 1}};
+       const int64_t total = s.rank == 1 ? 4 : 3;
+       s.world.AllToAll(s.Floats(total), s.Floats(total),
+                        {.recv_counts = expected[s.rank], .send_counts = sent[s.rank]});
+     }),
+     .caught = Texts(3, "MismatchError"),
+     .printed = {"rank 1  AllToAll expects 2 elements from rank 0",
+                 "rank 1  AllToAll sends 2 elements to rank 2"},
+     .ranks = 3},
     Disagreement("UnevenAgainstEven",
                  [](const Stage& s) {
                    const rw::Counts counts = s.guilty ? rw::Counts(4, 2) : rw::Counts();

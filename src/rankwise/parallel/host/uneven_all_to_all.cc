@@ -11,7 +11,7 @@ enum Word : uint8_t { kBalance, kLongest, kOffsets };
 // all ranks is 0 if all pairs match.
 uint64_t Balance(const Collective& call) {
   const auto hash = [&](int64_t from, int to, Piece piece) {
-    return Mix(Mix(from * call.size, to), piece.bytes);
+    return Mix(Mix(0, from * call.size + to), piece.bytes);
   };
   uint64_t balance = 0;
   call.ForEachPeer([&](int peer) {
