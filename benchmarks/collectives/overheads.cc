@@ -8,6 +8,7 @@
 #include <ctime>
 #include <thread>
 
+#include "benchmarks/collectives/window.h"
 #include "rankwise/parallel/interop.h"
 
 namespace rw = rankwise;
@@ -17,19 +18,13 @@ namespace {
 // The least that a sum of two floats over two ranks can be: no check, no ledger, no timeout.
 class BareSum {
  public:
-  explicit BareSum(int rank) : rank_(rank) {
-    void* own = nullptr;
-    MPI_Win_allocate_shared(rank == 0 ? 5 * sizeof(Cell) : 0, 1, MPI_INFO_NULL, MPI_COMM_WORLD,
-                            &own, &window_);
-    MPI_Aint bytes = 0;
-    int unit = 0;
-    MPI_Win_shared_query(window_, 0, &bytes, &unit, &own);
-    auto space = static_cast<size_t>(bytes);
-    cells_ = static_cast<Cell*>(std::align(alignof(Cell), 4 * sizeof(Cell), own, space));
+  explicit BareSum(int rank) : rank_(rank), window_(rank, kBytes) {
+    void* first = rank == 0 ? window_.own : window_.theirs;
+    size_t space = kBytes;
+    cells_ = static_cast<Cell*>(std::align(alignof(Cell), 4 * sizeof(Cell), first, space));
     for (int parity = 0; parity < 2; ++parity) cells_[2 * rank + parity].round = 0;
     MPI_Barrier(MPI_COMM_WORLD);
   }
-  ~BareSum() { MPI_Win_free(&window_); }
 
   void operator()(std::array<float, 2>& values) {
     ++round_;
@@ -48,8 +43,10 @@ class BareSum {
     std::array<float, 2> values;
   };
 
+  static constexpr size_t kBytes = 5 * sizeof(Cell);
+
   int rank_;
-  MPI_Win window_ = MPI_WIN_NULL;
+  Window window_;
   Cell* cells_ = nullptr;
   uint64_t round_ = 0;
 };

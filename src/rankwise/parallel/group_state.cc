@@ -69,7 +69,7 @@ void GroupState::ConcludeThreadsLastPost() {
   if (group.posted_turn_ != post.turn) return;
   group.AwaitTurn(post.turn + 1);
   const WatchedGroup& watch = group.watch();
-  if (watch.failed() && watch.watchlist().last_delivery() < watch.failed_at())
+  if (watch.failed() && watch.watchlist().IsUndelivered(watch))
     group.ThrowIfFailed({.number = post.turn});
 }
 
@@ -179,7 +179,7 @@ uint64_t GroupState::Queue(std::span<CallData> calls, std::unique_ptr<Observatio
   queued_.store(std::ssize(queue_), std::memory_order_relaxed);
   ++started_;
   lock.unlock();
-  is_long&& has_second_core_ ? worker_->Wake() : worker_->Announce();
+  (is_long && has_second_core_) ? worker_->Wake() : worker_->Announce();
   return number;
 }
 

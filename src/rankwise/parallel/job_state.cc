@@ -138,8 +138,7 @@ void JobState::DestroyGroup(const Communicator& group, CallSite site) try {
   watchlist_.Retire(state.watch());
   // An error that the program has not seen would otherwise vanish with the group.
   const WatchedGroup& watch = state.watch();
-  if (watch.interrupted() && watchlist_.last_delivery() < watch.failed_at())
-    watchlist_.Deliver(watch);
+  if (watch.interrupted() && watchlist_.IsUndelivered(watch)) watchlist_.Deliver(watch);
 } catch (...) {
   throw;  // With the locks released: see OnTerminate().
 }

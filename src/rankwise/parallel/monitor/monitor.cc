@@ -89,7 +89,7 @@ bool Monitor::WatchGroups() {
 // make the call that would throw.
 void Monitor::WatchFailure(const WatchedGroup& group) {
   const std::optional<Wait> wait = group.OldestWait();
-  if (watchlist_.last_delivery() >= group.failed_at() || (!group.interrupted() && !wait)) return;
+  if (!watchlist_.IsUndelivered(group) || (!group.interrupted() && !wait)) return;
   const Failure& failure = group.failure();
   const Clock::duration age = Clock::now() - group.failed_at();
   if (age > kPrintAfter && !failure.printed && printed_.insert(failure.text).second)

@@ -67,6 +67,10 @@ class Watchlist {
   [[noreturn]] void Deliver(const WatchedGroup& group);
   void NoteDelivery() { last_delivery_ = Clock::now(); }
   Clock::time_point last_delivery() const { return last_delivery_; }
+  // Whether the program has been given no error since this group, which has failed, did so.
+  bool IsUndelivered(const WatchedGroup& group) const {
+    return last_delivery() < group.failed_at();
+  }
   std::optional<Failure> first_failure() const;
   bool heard_of_loss() const;
 

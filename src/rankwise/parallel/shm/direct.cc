@@ -15,7 +15,7 @@ bool ShmCollectives::SuitsKernel(const Collective& call) const {
   return call.size == 2 || (call.kind != CallKind::kBroadcast && call.kind != CallKind::kAllGather);
 }
 
-ShmCollectives::Way ShmCollectives::ChooseWay(const Collective& call, int64_t longest) const {
+ShmCollectives::Way ShmCollectives::ChooseWay(const Collective& call, bool fits_cache) const {
   const bool collects = call.kind == CallKind::kGather || call.kind == CallKind::kReduce;
   const bool can_share =
       collects || call.kind == CallKind::kAllReduce || call.kind == CallKind::kBroadcast;
@@ -26,7 +26,6 @@ ShmCollectives::Way ShmCollectives::ChooseWay(const Collective& call, int64_t lo
       buffers_, [](const Buffers& of) { return of.input.offset == of.output.offset; });
   const bool reading_suits =
       call.kind == CallKind::kBroadcast || (call.size == 2 && (collects || !in_place));
-  const bool fits_cache = longest * (call.HasParts() ? call.size : 1) < kStreamFromBytes;
   const Way mapped = reading_suits && fits_cache ? Way::kReceiversRead : shared;
   if (CanReach(call, mapped, /*by_kernel=*/false)) return mapped;
   return buffers_[0].by_kernel && CanReach(call, shared, /*by_kernel=*/true) ? shared

@@ -80,10 +80,11 @@ bool ShmCollectives::RunLarge(Vote vote, const Collective& call, int64_t longest
   const bool rewrites =
       IsReduction(call.kind) && call.Receives(call.rank) &&
       call.ResultOf(call.Share(call.rank)) == call.input + call.Share(call.rank).offset;
-  past_cache_ = !rewrites && longest * (call.HasParts() ? call.size : 1) >= kStreamFromBytes;
+  const bool fits_cache = longest * (call.HasParts() ? call.size : 1) < kStreamFromBytes;
+  past_cache_ = !rewrites && !fits_cache;
 
   choice.Start();
-  const Way way = ChooseWay(call, longest);
+  const Way way = ChooseWay(call, fits_cache);
   const bool direct = way != Way::kStaged;
   if (direct) {
     IsReduction(call.kind) ? ReduceDirectly(call, way) : MoveDirectly(call, way);

@@ -65,7 +65,7 @@ class ShmCollectives final : public Collectives {
   void AwaitStep(Waiter& waiter) const;
 
   bool SuitsKernel(const Collective& call) const;
-  Way ChooseWay(const Collective& call, int64_t longest) const;
+  Way ChooseWay(const Collective& call, bool fits_cache) const;
   bool CanReach(const Collective& call, Way way, bool by_kernel) const;
   void MoveDirectly(const Collective& call, Way way) const;
   void ReduceDirectly(const Collective& call, Way way);
