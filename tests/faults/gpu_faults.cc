@@ -106,7 +106,12 @@ const bool kGpuFaultsAdded = Register({
        std::optional<simulated_gpu::Gate> gate;
        if (s.guilty) gate.emplace(nullptr);
        s.world.AllReduce(sum);
-       rw::Synchronize();
+       try {
+         rw::Synchronize();
+       } catch (const rw::TimeoutError&) {
+         Sleep(0.5);  // Unwinding opens the gate, so a rank that had not yet heard would succeed.
+         throw;
+       }
      }),
      .caught = Everyone("TimeoutError"),
      .printed = {"every rank has issued the call, but the GPU has not finished it"}},
