@@ -12,6 +12,7 @@ nanobind_add_module(rankwise_python NB_SUPPRESS_WARNINGS NOMINSIZE
                     src/gil.cc src/job.cc src/module.cc src/ops.cc src/producer.cc src/sampler.cc
                     src/streams.cc src/tensor.cc src/work.cc)
 target_link_libraries(rankwise_python PRIVATE rankwise fmt::fmt)
+target_include_directories(rankwise_python PRIVATE ${PROJECT_SOURCE_DIR})
 target_compile_definitions(rankwise_python PRIVATE RANKWISE_VERSION="${PROJECT_VERSION}")
 set_target_properties(rankwise_python PROPERTIES OUTPUT_NAME _core
                                                  LIBRARY_OUTPUT_DIRECTORY ${package})

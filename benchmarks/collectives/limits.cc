@@ -8,8 +8,8 @@
 
 #include "benchmarks/collectives/overheads.h"
 #include "benchmarks/collectives/window.h"
-#include "rankwise/parallel/host/copy.h"
 #include "rankwise/parallel/interop.h"
+#include "runtime/cpu/copy.h"
 
 namespace rw = rankwise;
 

@@ -1,6 +1,6 @@
 #include "benchmarks/collectives/overheads.h"
-#include "rankwise/parallel/nccl/call_tracker.h"
-#include "rankwise/parallel/prepare_calls.h"
+#include "parallel/call/prepare_calls.h"
+#include "parallel/gpu/call_tracker.h"
 
 double GpuCheckMicroseconds(const rankwise::Communicator& world) {
   namespace internal = rankwise::internal;

@@ -12,8 +12,8 @@
 #include "rankwise/ops/randperm.h"
 #include "rankwise/ops/range.h"
 #include "rankwise/ops/reverse_v2.h"
-#include "rankwise/runtime/cpu/cores.h"
-#include "rankwise/runtime/cpu/thread_pool.h"
+#include "runtime/cpu/cores.h"
+#include "runtime/cpu/thread_pool.h"
 
 namespace rankwise::bench {
 namespace {

@@ -4,8 +4,8 @@
 #include <thrust/shuffle.h>
 
 #include "gpu_peers.h"
-#include "rankwise/runtime/cuda/device.h"
 #include "rankwise/runtime/tensor.h"
+#include "runtime/cuda/device.h"
 
 namespace rankwise::bench {
 namespace {

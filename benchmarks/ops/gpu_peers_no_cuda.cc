@@ -1,5 +1,5 @@
 #include "gpu_peers.h"
-#include "rankwise/runtime/gpu.h"
+#include "runtime/gpu.h"
 
 // In a CPU-only build, Bind() throws the error that explains it.
 namespace rankwise::bench {

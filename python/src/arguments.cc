@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "rankwise/context/option_text.h"
+#include "context/option_text.h"
 
 namespace rankwise::python {
 namespace {

@@ -8,7 +8,7 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
-#include "rankwise/context/log.h"
+#include "context/log.h"
 
 namespace rankwise::python {
 

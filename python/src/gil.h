@@ -6,7 +6,7 @@
 #include <type_traits>
 
 #include "bindings.h"
-#include "rankwise/runtime/backoff.h"
+#include "runtime/backoff.h"
 
 namespace rankwise::python {
 

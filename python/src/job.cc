@@ -4,8 +4,8 @@
 
 #include "arguments.h"
 #include "call_site.h"
+#include "context/launcher.h"
 #include "gil.h"
-#include "rankwise/context/launcher.h"
 #include "work.h"
 
 namespace rankwise::python {

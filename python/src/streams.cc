@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "rankwise/runtime/gpu.h"
-#include "rankwise/runtime/gpu_tools.h"
+#include "runtime/gpu.h"
+#include "runtime/gpu_tools.h"
 
 namespace rankwise::python {
 namespace {

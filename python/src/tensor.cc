@@ -3,8 +3,8 @@
 #include "arguments.h"
 #include "gil.h"
 #include "rankwise/context/context.h"
-#include "rankwise/runtime/gpu.h"
-#include "rankwise/runtime/gpu_tools.h"
+#include "runtime/gpu.h"
+#include "runtime/gpu_tools.h"
 
 namespace rankwise::python {
 namespace {

@@ -7,8 +7,8 @@
 #include <sstream>
 #include <thread>
 
-#include "rankwise/context/context_internal.h"
-#include "rankwise/context/option_checks.h"
+#include "context/context_internal.h"
+#include "context/option_checks.h"
 #include "tests/context/expect_error.h"
 #include "tests/context/scoped_environment.h"
 

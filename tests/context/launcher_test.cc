@@ -1,4 +1,4 @@
-#include "rankwise/context/launcher.h"
+#include "context/launcher.h"
 
 #include <fmt/core.h>
 #include <gtest/gtest.h>

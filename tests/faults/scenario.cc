@@ -6,7 +6,7 @@
 #include <fstream>
 #include <thread>
 
-#include "rankwise/context/launcher.h"
+#include "context/launcher.h"
 
 namespace faults {
 

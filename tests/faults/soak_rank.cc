@@ -8,7 +8,7 @@
 #include <random>
 #include <thread>
 
-#include "rankwise/runtime/backoff.h"
+#include "runtime/backoff.h"
 #include "tests/faults/scenario.h"
 
 namespace faults {

@@ -24,8 +24,8 @@ rankwise_test(ops.large COMMAND ops_large_test LABELS large ENVIRONMENT RANKWISE
 if(RANKWISE_HAS_CUDA)
   foreach(op range randperm reverse)
     rankwise_test(ops.ptx.${op} COMMAND ${CMAKE_COMMAND}
-                  -DNVCC=${CMAKE_CUDA_COMPILER} -DINCLUDE=${PROJECT_SOURCE_DIR}/src
-                  -DKERNELS=${PROJECT_SOURCE_DIR}/src/rankwise/ops/cuda/${op}_kernels.cu
+                  -DNVCC=${CMAKE_CUDA_COMPILER} -DROOT=${PROJECT_SOURCE_DIR}
+                  -DKERNELS=${PROJECT_SOURCE_DIR}/ops/cuda/${op}_kernels.cu
                   -DOUTPUT=${op}.ptx -P ${CMAKE_CURRENT_SOURCE_DIR}/check_ptx.cmake)
   endforeach()
 endif()

@@ -1,8 +1,8 @@
 # Compiles KERNELS to PTX, and checks that every kernel stores 16 bytes at a time and uses no local
 # memory, and that those which load whole vectors do so too.
-#   cmake -DNVCC=... -DINCLUDE=... -DKERNELS=a.cu -DOUTPUT=a.ptx -P check_ptx.cmake
+#   cmake -DNVCC=... -DROOT=... -DKERNELS=a.cu -DOUTPUT=a.ptx -P check_ptx.cmake
 
-execute_process(COMMAND ${NVCC} -std=c++20 --expt-relaxed-constexpr --fmad=false -ptx -I${INCLUDE}
+execute_process(COMMAND ${NVCC} -std=c++20 --expt-relaxed-constexpr --fmad=false -ptx -I${ROOT}/include -I${ROOT}
                         ${KERNELS} -o ${OUTPUT}
                 COMMAND_ERROR_IS_FATAL ANY)
 file(READ ${OUTPUT} ptx)

@@ -6,8 +6,8 @@
 #include <numeric>
 #include <random>
 
+#include "ops/randperm_plan.h"
 #include "rankwise/ops/randperm.h"
-#include "rankwise/ops/randperm_plan.h"
 #include "tests/ops/shuffle_battery.h"
 
 namespace rankwise::test {

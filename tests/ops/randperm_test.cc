@@ -4,8 +4,8 @@
 
 #include <numeric>
 
+#include "ops/randperm_plan.h"
 #include "rankwise/context/context.h"
-#include "rankwise/ops/randperm_plan.h"
 #include "tests/ops/support.h"
 
 namespace rankwise::test {

@@ -3,7 +3,7 @@
 #include "rankwise/ops/randperm.h"
 #include "rankwise/ops/range.h"
 #include "rankwise/ops/reverse_v2.h"
-#include "rankwise/runtime/cuda/device.h"
+#include "runtime/cuda/device.h"
 #include "tests/ops/support.h"
 #include "tests/simulated_gpu/gate.h"
 

@@ -11,8 +11,8 @@
 #include <vector>
 
 #include "rankwise/context/error.h"
-#include "rankwise/runtime/target.h"
 #include "rankwise/runtime/tensor.h"
+#include "runtime/target.h"
 
 namespace rankwise::test {
 

@@ -9,8 +9,8 @@
 #include <thread>
 #include <vector>
 
-#include "rankwise/runtime/cpu/cores.h"
-#include "rankwise/runtime/cpu/thread_pool.h"
+#include "runtime/cpu/cores.h"
+#include "runtime/cpu/thread_pool.h"
 
 namespace rankwise::internal {
 namespace {

@@ -5,7 +5,7 @@
 #include <numeric>
 #include <ostream>
 
-#include "rankwise/runtime/visit_dtype.h"
+#include "runtime/visit_dtype.h"
 
 namespace reference {
 namespace {

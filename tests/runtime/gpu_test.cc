@@ -2,10 +2,10 @@
 
 #include <thread>
 
+#include "context/visible_gpus.h"
 #include "rankwise/context/context.h"
-#include "rankwise/context/visible_gpus.h"
-#include "rankwise/runtime/cuda/device.h"
 #include "rankwise/runtime/tensor.h"
+#include "runtime/cuda/device.h"
 #include "tests/context/expect_error.h"
 #include "tests/context/scoped_environment.h"
 #include "tests/runtime/gpu_support.h"

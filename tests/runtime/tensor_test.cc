@@ -1,7 +1,7 @@
 #include "rankwise/runtime/tensor.h"
 
 #include "rankwise/context/context.h"
-#include "rankwise/runtime/visit_dtype.h"
+#include "runtime/visit_dtype.h"
 #include "tests/context/expect_error.h"
 
 namespace rankwise {

@@ -6,7 +6,7 @@
 #include <numeric>
 #include <random>
 
-#include "rankwise/runtime/visit_dtype.h"
+#include "runtime/visit_dtype.h"
 #include "tests/support/user_stream.h"
 #include "tests/training/support.h"
 

@@ -1,0 +1,52 @@
+# The library is linked from separate sets of objects, so that the tests can link the same objects
+# against a simulated GPU.
+
+add_library(rankwise_internal INTERFACE) # What code inside the library compiles against.
+target_include_directories(rankwise_internal INTERFACE
+                           ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR})
+target_link_libraries(rankwise_internal INTERFACE
+                      fmt::fmt hwy::hwy nlohmann_json::nlohmann_json MPI::MPI_CXX Threads::Threads)
+
+add_library(rankwise SHARED)
+add_library(rankwise::rankwise ALIAS rankwise)
+target_compile_features(rankwise INTERFACE cxx_std_20)
+file(GLOB_RECURSE public_headers CONFIGURE_DEPENDS include/*.h)
+target_sources(rankwise PUBLIC FILE_SET HEADERS BASE_DIRS include FILES ${public_headers})
+target_link_options(rankwise PRIVATE LINKER:-Bsymbolic-functions)
+set_target_properties(rankwise PROPERTIES
+                      VERSION ${PROJECT_VERSION}
+                      SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
+                      INSTALL_RPATH_USE_LINK_PATH ON)
+
+function(rankwise_add_objects name)
+  add_library(${name} OBJECT)
+  target_link_libraries(${name} PUBLIC rankwise_internal PRIVATE ${ARGN})
+  target_link_libraries(rankwise PRIVATE $<BUILD_INTERFACE:${name}>)
+endfunction()
+
+rankwise_add_objects(rankwise_common)
+target_compile_definitions(rankwise_common PRIVATE RANKWISE_VERSION="${PROJECT_VERSION}")
+target_compile_options(rankwise_common PRIVATE -fopenmp-simd) # The pragma alone; no OpenMP runtime.
+if(RANKWISE_HAS_CUDA)
+  rankwise_add_objects(rankwise_cuda rankwise_cuda_headers ${CMAKE_DL_LIBS}) # NVTX loads its tool.
+  rankwise_add_objects(rankwise_kernels rankwise_cuda_headers)
+  target_link_libraries(rankwise PRIVATE $<BUILD_INTERFACE:rankwise_cuda_libraries>)
+else()
+  rankwise_add_objects(rankwise_no_cuda)
+endif()
+
+# Adds a folder's files:
+#   COMMON   sources of every build
+#   CUDA     host code that calls CUDA or NCCL
+#   KERNELS  device code
+#   NO_CUDA  what a CPU-only build has in place of the last two
+function(rankwise_sources)
+  cmake_parse_arguments(PARSE_ARGV 0 arg "" "" "COMMON;CUDA;KERNELS;NO_CUDA")
+  target_sources(rankwise_common PRIVATE ${arg_COMMON})
+  if(RANKWISE_HAS_CUDA)
+    target_sources(rankwise_cuda PRIVATE ${arg_CUDA})
+    target_sources(rankwise_kernels PRIVATE ${arg_KERNELS})
+  else()
+    target_sources(rankwise_no_cuda PRIVATE ${arg_NO_CUDA})
+  endif()
+endfunction()

@@ -1,0 +1,154 @@
+#include "launch/attempt.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <climits>
+
+#include "context/log.h"
+
+namespace rankwise::launch {
+namespace {
+
+using internal::Clock;
+using internal::Message;
+
+// Ranks that need a failed peer throw within 2 s.
+constexpr Seconds kPeersGet(2.5);
+constexpr Seconds kMpirunGets(5);
+// A wrapper such as `timeout` sends one signal twice: to its child, and to its group.
+constexpr Seconds kSameSignalWithin(0.2);
+
+}  // namespace
+
+SignalQueue Attempt::QueueSignals() {
+  std::vector<int> signals = {SIGCHLD, SIGINT, SIGPIPE, SIGTERM, SIGUSR1, SIGUSR2};
+  struct sigaction hangup{};
+  sigaction(SIGHUP, nullptr, &hangup);
+  if (hangup.sa_handler != SIG_IGN) signals.push_back(SIGHUP);  // As it is under nohup.
+  return SignalQueue(signals);
+}
+
+Attempt::Attempt(const std::vector<std::string>& mpirun, const Plan& plan, int ranks, Seconds grace,
+                 SignalQueue& signals, RankOutput& output)
+    : grace_(grace), signals_(signals), output_(output), roster_(ranks), reader_(plan.token) {
+  Pipe reports = MakePipe();
+  // In a session of its own mpirun does not get the terminal's Ctrl-C, but nor will it read there.
+  Pipe typing = isatty(STDIN_FILENO) != 0 ? MakePipe() : Pipe();
+  mpirun_ = Fork(SIGTERM, [&] {
+    dup2(reports.writer.get(), STDOUT_FILENO);
+    dup2(reports.writer.get(), STDERR_FILENO);
+    if (typing.reader.get() >= 0) dup2(typing.reader.get(), STDIN_FILENO);
+    ExportPlan(plan);
+    std::signal(SIGPIPE, SIG_IGN);  // Should this process be killed, mpirun still has to clean up.
+    return Execute(mpirun);
+  });
+  reports_ = std::move(reports.reader);
+  typing_ = std::move(typing.writer);
+  if (typing_.get() >= 0) fcntl(typing_.get(), F_SETFL, O_NONBLOCK);
+}
+
+Attempt::Outcome Attempt::Finish() {
+  std::optional<int> mpirun_status;
+  while (!(mpirun_status = Reap(mpirun_))) {
+    AwaitInput({signals_.descriptor(), reports_.get()});
+    ReadReports();
+    while (const std::optional<int> signal = signals_.Take()) Handle(*signal);
+    PassOnTyping();
+    Advance();
+  }
+  while (ReadReports()) {
+  }
+  output_.Flush(/*everything=*/true);
+
+  if (*mpirun_status == 0 && roster_.AllEnded() && !roster_.AnyFailed())
+    return {0, interrupted_by_};
+  if (const std::optional<Roster::Verdict> verdict = roster_.Blame()) {
+    output_.Say(Message("{}\n", verdict->text));
+    return {verdict->status, interrupted_by_};
+  }
+  if (interrupted_by_ == 0) {
+    const std::string& first = roster_.first_to_end();
+    output_.Say(Message(
+        "the job {}: mpirun {}{}\n", roster_.AllStarted() ? "has failed" : "could not start",
+        DescribeEnd(*mpirun_status), first.empty() ? "" : ". The first to exit was " + first));
+  }
+  return {std::max(ShellStatus(*mpirun_status), EXIT_FAILURE), interrupted_by_};
+}
+
+void Attempt::Enter(Stage stage) {
+  stage_ = stage;
+  stage_began_ = Clock::now();
+}
+
+void Attempt::Stop(int order) {
+  roster_.StopBlaming();
+  if (!roster_.AllStarted()) return End();  // The order would not reach them all.
+  kill(mpirun_, order);
+  Enter(Stage::kStopping);
+}
+
+void Attempt::End() {
+  if (stage_ == Stage::kEnding) return;  // A second signal would make mpirun skip its clean-up.
+  kill(mpirun_, SIGTERM);
+  Enter(Stage::kEnding);
+}
+
+void Attempt::Advance() {
+  if (stage_ == Stage::kRunning && roster_.AnyFailed()) Enter(Stage::kFailing);
+  if (stage_ == Stage::kRunning) return;
+  const Seconds waited = Clock::now() - stage_began_;
+  if (stage_ == Stage::kEnding) {
+    if (waited > kMpirunGets) kill(mpirun_, SIGKILL);
+  } else if (roster_.AllEnded() || (stage_ == Stage::kStopping && waited > grace_)) {
+    End();
+  } else if (stage_ == Stage::kFailing) {
+    // The rank that failed first may still be printing why, or saving its state.
+    const Seconds allowed = std::max(roster_.CulpritIsRunning() ? grace_ : Seconds(0),
+                                     roster_.AnyInJob() ? kPeersGet : Seconds(0.25));
+    if (waited > allowed) Stop(kTerminateOrder);
+  }
+}
+
+void Attempt::Handle(int signal) {
+  if (signal == SIGCHLD) return;
+  if (signal == SIGUSR1 || signal == SIGUSR2) {
+    if (roster_.AllStarted()) kill(mpirun_, signal);
+    return;
+  }
+  const bool repeated = interrupted_by_ != 0;
+  if (repeated && signal == SIGPIPE)
+    return;  // Ctrl-C has ended a `tee` too; the ranks keep their time.
+  if (!repeated) interrupted_by_ = signal;
+  if (stage_ < Stage::kStopping) {
+    Stop(signal == SIGINT ? kInterruptOrder : kTerminateOrder);
+  } else if (!repeated || Clock::now() - stage_began_ > kSameSignalWithin) {
+    End();
+  }
+}
+
+// Returns whether there was any.
+bool Attempt::ReadReports() {
+  const std::string bytes = reports_.ReadAvailable();
+  const ReportReader::Batch batch = reader_.Read(bytes);
+  for (const Report& report : batch.reports) {
+    roster_.Record(report);
+    if (report.kind == Report::Kind::kOutput) output_.Add(report.rank, STDOUT_FILENO, report.text);
+    if (report.kind == Report::Kind::kErrors) output_.Add(report.rank, STDERR_FILENO, report.text);
+  }
+  output_.Flush();
+  // From then on, mpirun only describes what was done to it.
+  if (stage_ < Stage::kStopping && !batch.other_text.empty()) output_.Say(batch.other_text);
+  return !bytes.empty();
+}
+
+void Attempt::PassOnTyping() {
+  // A read from the background would stop this process.
+  if (typing_.get() < 0 || tcgetpgrp(STDIN_FILENO) != getpgrp() || !HasInput(STDIN_FILENO)) return;
+  char line[PIPE_BUF];
+  const ssize_t count = read(STDIN_FILENO, line, sizeof(line));
+  if (count <= 0 || write(typing_.get(), line, count) != count) typing_.Close();
+}
+
+}  // namespace rankwise::launch

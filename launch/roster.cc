@@ -1,0 +1,66 @@
+#include "launch/roster.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "context/option_text.h"
+#include "launch/posix.h"
+#include "launch/text.h"
+
+namespace rankwise::launch {
+
+void Roster::Record(const Report& report) {
+  Rank& rank = ranks_.at(report.rank);
+  if (report.kind == Report::Kind::kStarted) {
+    rank.host = report.text;
+    ++started_;
+  } else if (report.kind == Report::Kind::kEnded) {
+    rank.state.wait_status = internal::ParseInteger(report.text).value_or(0);
+    any_failed_ |= rank.state.Failed();
+    if (++ended_ == 1) first_to_end_ = fmt::format("rank {} on {}", report.rank, rank.host);
+  } else if (report.kind == Report::Kind::kNote) {
+    rank.state.ReadNotes(report.text);
+    if (!rank.state.trouble) rank.suspected_at = 0;
+  }
+  const bool suspect = rank.state.trouble || report.kind == Report::Kind::kDying;
+  if (blaming_ && suspect && rank.suspected_at == 0) rank.suspected_at = ++suspicions_;
+}
+
+bool Roster::AnyInJob() const {
+  return std::ranges::any_of(ranks_, [](const Rank& rank) {
+    return !rank.state.wait_status && (rank.state.in_job || rank.state.trouble);
+  });
+}
+
+const Roster::Rank* Roster::Culprit() const {
+  const auto order = [](const Rank& rank) {
+    return std::pair(rank.state.trouble == internal::Note::kPeerFailed, rank.suspected_at);
+  };
+  const Rank* first = nullptr;
+  for (const Rank& rank : ranks_) {
+    // A rank may catch its exception and exit with 0.
+    if (rank.suspected_at == 0 || (rank.state.wait_status && !rank.state.Failed())) continue;
+    if (first == nullptr || order(rank) < order(*first)) first = &rank;
+  }
+  return first;
+}
+
+bool Roster::CulpritIsRunning() const {
+  const Rank* culprit = Culprit();
+  return culprit != nullptr && !culprit->state.wait_status;
+}
+
+std::optional<Roster::Verdict> Roster::Blame() const {
+  const Rank* culprit = Culprit();
+  if (culprit == nullptr) return std::nullopt;
+  const RankState& state = culprit->state;
+  std::string end = state.wait_status ? DescribeEnd(*state.wait_status) : "had to be killed";
+  if (state.wait_status == 0) end += " without ending its Job";
+  if (!state.cause.empty()) end += "\n  cause: " + Printable(state.cause);
+  return Verdict{
+      fmt::format("rank {} on {} failed first: it {}", culprit - ranks_.data(), culprit->host, end),
+      std::max(ShellStatus(state.wait_status.value_or(0)), EXIT_FAILURE)};
+}
+
+}  // namespace rankwise::launch

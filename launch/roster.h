@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "launch/protocol.h"
+#include "launch/rank_state.h"
+
+namespace rankwise::launch {
+
+// The ranks of one launch, and which of them failed first.
+//
+// The first to exit is often not that one: a failing rank stays to tell its peers, and they may be
+// quicker to leave. So a rank counts from its first note of failure, and one that failed because of
+// a peer comes after all others. No clocks are compared.
+class Roster {
+ public:
+  explicit Roster(int size) : ranks_(size) {}
+
+  void Record(const Report& report);
+  // Later failures are the launcher's doing.
+  void StopBlaming() { blaming_ = false; }
+
+  bool AllStarted() const { return started_ == std::ssize(ranks_); }
+  bool AllEnded() const { return ended_ == std::ssize(ranks_); }
+  bool AnyFailed() const { return any_failed_; }
+  bool AnyInJob() const;
+  bool CulpritIsRunning() const;
+
+  struct Verdict {
+    std::string text;
+    int status;
+  };
+  std::optional<Verdict> Blame() const;
+  // Such as "rank 1 on node2". It is all that is seen of a rank that skips MPI_Finalize.
+  const std::string& first_to_end() const { return first_to_end_; }
+
+ private:
+  struct Rank {
+    RankState state;
+    std::string host;
+    int64_t suspected_at = 0;  // A position among all suspicions, from 1.
+  };
+  const Rank* Culprit() const;
+
+  std::vector<Rank> ranks_;
+  std::string first_to_end_;
+  int started_ = 0;
+  int ended_ = 0;
+  int64_t suspicions_ = 0;
+  bool any_failed_ = false;
+  bool blaming_ = true;
+};
+
+}  // namespace rankwise::launch

@@ -1,0 +1,11 @@
+#include "ops/arguments.h"
+#include "runtime/cuda/device.h"
+
+namespace rankwise::internal::gpu {
+
+bool IsCapturing(Stream stream) {
+  Bind();
+  return CaptureId(stream) != 0;
+}
+
+}  // namespace rankwise::internal::gpu

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "parallel/cpu/pipe.h"
+#include "parallel/cpu/shm/neighbours.h"
+#include "parallel/cpu/transport_pipe.h"
+#include "parallel/health/waiter.h"
+
+namespace rankwise::internal {
+
+// What a user's transfer needs of its peer.
+inline Need NeedOf(const Transfer& transfer) {
+  return {transfer.peer, transfer.sending ? Need::Type::kRecv : Need::Type::kSend, transfer.number};
+}
+
+// Messages between the members of one group: through shared memory within the team, else MPI.
+class Network {
+ public:
+  Network(const Team& team, std::vector<mpi::Link> links);
+
+  const mpi::Link& LinkTo(int member) const { return links_[member]; }
+
+  // Starts a transfer, which must stay where it is until it is done. Those in one direction with
+  // one peer go in order.
+  void Post(Transfer& transfer);
+  // Does what it can without waiting, and returns whether that was anything. Throws MismatchError.
+  bool Advance(const WatchedGroup& group);
+  // Advances until all transfers are done.
+  void Finish(Waiter& waiter);
+
+  // After an error, makes MPI let go of the transfers' buffers.
+  void Abandon();
+
+  // Waits until no peer reads this rank's memory.
+  void Drain(Waiter& waiter);
+
+ private:
+  struct Slot {
+    std::unique_ptr<Pipe> pipe;  // Made at first use.
+    Transfer* current = nullptr;
+    Transfer* last = nullptr;
+    bool heard = false;  // From the peer, in this exchange.
+  };
+
+  Slot& SlotOf(const Transfer& transfer) {
+    return slots_[2 * transfer.peer + (transfer.sending ? 1 : 0)];
+  }
+  std::unique_ptr<Pipe> NewPipe(const Transfer& transfer) const;
+
+  const Team& team_;
+  std::vector<mpi::Link> links_;
+  std::vector<Slot> slots_;
+  std::vector<Slot*> busy_;
+};
+
+}  // namespace rankwise::internal

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "parallel/cpu/shm/neighbour.h"
+
+namespace rankwise::internal {
+
+// A counter that one rank raises and others watch. It counts from a random salt, which belongs to
+// one rank of one group, so whatever else its memory held before or holds later is never mistaken
+// for progress. Raising it publishes the owner's earlier writes.
+class Counter {
+ public:
+  void Set(uint64_t salt, uint64_t count) { value_.store(salt + count, std::memory_order_release); }
+
+  bool Reached(uint64_t salt, uint64_t count) const { return Read(salt) - count < kLead; }
+  // Unlike !Reached(), this is false once the owner has put the memory to another use.
+  bool Below(uint64_t salt, uint64_t count) const { return Read(salt) < count; }
+
+ private:
+  static constexpr uint64_t kLead = 1024;  // No owner is further ahead of a watcher.
+  uint64_t Read(uint64_t salt) const { return value_.load(std::memory_order_acquire) - salt; }
+
+  std::atomic<uint64_t> value_;
+};
+
+// The members of a group that share memory with this rank, in the group's order.
+struct Team {
+  struct Mate {
+    int group_rank;
+    const Neighbour* neighbour = nullptr;  // Null for this rank.
+    std::byte* memory = nullptr;           // Its whole arena.
+    std::byte* block = nullptr;            // The group's piece of that.
+    uint64_t salt = 0;
+  };
+
+  int size() const { return static_cast<int>(mates.size()); }
+  const Mate& self() const { return mates[rank]; }
+
+  Arena* arena = nullptr;
+  std::vector<Mate> mates;
+  int rank = 0;
+  bool crowded = false;  // The host has more ranks than cores.
+};
+
+}  // namespace rankwise::internal

@@ -1,0 +1,93 @@
+#pragma once
+
+#include <vector>
+
+#include "parallel/cpu/collectives.h"
+#include "parallel/cpu/shm/choices.h"
+#include "parallel/cpu/shm/neighbours.h"
+
+namespace rankwise::internal {
+
+// Collectives among ranks that share memory. Ranks and roots are positions in the team.
+//
+// Each rank writes its votes to its own memory, twice buffered, and peers read them. That needs no
+// acknowledgement: a rank that has seen everyone's vote v + 1 knows that all have read vote v.
+// A large call then goes on in steps, either directly between the ranks' buffers (direct.cc) or
+// through staging memory (staged.cc).
+class ShmCollectives final : public Collectives {
+ public:
+  static constexpr int64_t kBallotBytes = 32 << 10;
+  static constexpr int64_t kPayloadBytes = 16 << 10;  // What pays off inside a host.
+  static constexpr int kMaxTeam = 1024;
+
+  struct Control {
+    struct alignas(128) Ballot {
+      Counter number;
+      Vote vote;
+      std::byte payload[kBallotBytes];  // Its start shares the counter's cache line.
+    };
+    alignas(128) Counter step;
+    Ballot ballots[2];
+  };
+
+  explicit ShmCollectives(const Team& team);
+  ~ShmCollectives() override;
+
+  int64_t InlineBytes(CallKind kind) const override;
+  Vote Open(Vote vote, std::span<const std::byte> payload, int64_t stride, Waiter& waiter) override;
+  // Open() in two halves. Nothing else may be posted in between.
+  void Post(Vote vote, std::span<const std::byte> payload);
+  Vote Collect(Vote vote, int64_t stride, Waiter& waiter) const;
+  const std::byte* PayloadOf(int member) const override { return BallotOf(member).payload; }
+  void Finish() override { PublishStep(); }
+  bool RunLarge(Vote vote, const Collective& call, int64_t longest, Waiter& waiter) override;
+  void Drain(Waiter& waiter) override { AwaitStep(waiter); }
+
+ private:
+  static constexpr int64_t kLaneBytes = 512 << 10;
+
+  // Sent with the vote on a large call.
+  struct Buffers {
+    int64_t lane;  // Its staging memory's offset in its arena.
+    Exposed input;
+    Exposed output;
+    bool by_kernel;  // The first member's choice holds for all.
+  };
+  enum class Way : uint8_t { kStaged, kReceiversRead, kSendersWrite };
+
+  Control& ControlOf(int member) const {
+    return *reinterpret_cast<Control*>(team_.mates[member].block);
+  }
+  Control::Ballot& BallotOf(int member) const { return ControlOf(member).ballots[opened_ % 2]; }
+  std::byte* LaneOf(int member) const { return team_.mates[member].memory + buffers_[member].lane; }
+  const Neighbour& NeighbourAt(int member) const { return *team_.mates[member].neighbour; }
+  void PublishStep() { ControlOf(team_.rank).step.Set(team_.self().salt, ++steps_); }
+  void AwaitStep(Waiter& waiter) const;
+
+  bool SuitsKernel(const Collective& call) const;
+  Way ChooseWay(const Collective& call, bool fits_cache) const;
+  bool CanReach(const Collective& call, Way way, bool by_kernel) const;
+  void MoveDirectly(const Collective& call, Way way) const;
+  void ReduceDirectly(const Collective& call, Way way);
+
+  void SpreadStaged(const Collective& call, int64_t longest, Waiter& waiter);
+  void ExchangeStaged(const Collective& call, int64_t longest, Waiter& waiter);
+  void ReduceAndSpreadStaged(const Collective& call, Waiter& waiter);
+
+  const Team& team_;
+  uint64_t opened_ = 0;
+  uint64_t steps_ = 0;
+  Arena::Block lane_;
+  bool keeps_lane_ = false;
+  bool cells_swapped_ = false;
+  bool past_cache_ = false;  // For the current call's output.
+  Stager stager_;
+  Stager payload_stager_;
+  KernelChoice rooted_choice_;
+  KernelChoice rootless_choice_;
+  std::vector<Buffers> buffers_;
+  std::vector<const std::byte*> sources_;
+  std::vector<std::byte*> destinations_;
+};
+
+}  // namespace rankwise::internal

@@ -1,0 +1,70 @@
+#pragma once
+
+#include "parallel/cpu/pipe.h"
+#include "parallel/cpu/shm/shm_collectives.h"
+
+namespace rankwise::internal {
+
+// A pipe through shared memory. Both ends post a notice of each message and read the other's, so
+// each sees a mismatch for itself. A short message travels in the sender's notice. A long one is
+// copied straight across, perhaps half by each end, or else goes through a ring of chunks.
+class ShmPipe final : public Pipe {
+ public:
+  static constexpr int64_t kInlineBytes = 4096;
+
+  // The size of a group's block: the collectives' control, then two ends for each mate.
+  static int64_t BlockBytes(int team_size) {
+    return sizeof(ShmCollectives::Control) + 2 * sizeof(End) * team_size;
+  }
+
+  ShmPipe(const Team& team, int mate, bool sending);
+
+  void Start(const Transfer& transfer) override;
+  Progress Advance(const Transfer& transfer) override;
+  CallRecord PeerCall() const override { return other_.notices[messages_ % 2].call; }
+  bool Drained() const override { return !other_.finished.Below(peer_.salt, messages_); }
+
+ private:
+  // Stands in a notice for a long message.
+  struct Offer {
+    Exposed buffer;
+    int64_t ring = Arena::kNowhere;  // The sender's, unless its buffer is worth reaching for.
+  };
+  struct End {
+    struct alignas(128) Notice {
+      Counter number;
+      uint64_t hash;
+      std::byte payload[kInlineBytes];
+      CallRecord call;
+    };
+    alignas(128) Counter chunks;
+    alignas(128) Counter finished;
+    Notice notices[2];
+  };
+  static End& EndOf(const Team::Mate& owner, int mate, bool sending);
+
+  void CopyDirectly(const Transfer& transfer);
+  bool WriteChunk(const Transfer& transfer);
+  bool ReadChunk(const Transfer& transfer);
+  Progress Finish();
+
+  const Team& team_;
+  const Team::Mate& peer_;
+  uint64_t salt_;
+  End& own_;
+  const End& other_;
+  uint64_t messages_ = 0;
+  uint64_t chunks_ = 0;  // Written or read, over all messages. A direct copy counts as one.
+  const char* notice_files_[2] = {};
+  Stager stager_;
+  KernelChoice kernel_choice_;
+
+  // The current message.
+  bool matched_ = false;
+  int64_t moved_ = 0;
+  Offer own_offer_;
+  Offer peer_offer_;
+  Arena::Block ring_;
+};
+
+}  // namespace rankwise::internal

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "parallel/call/collective.h"
+#include "parallel/gpu/nccl_comm.h"
+
+namespace rankwise::internal {
+
+// Prepared calls, as NCCL's calls and kernels on one stream, under Rankwise's numeric contract.
+// Sums and data movement need neither a kernel nor scratch memory.
+class NcclCalls {
+ public:
+  // Allocates what the calls need. If that throws, no peer has been involved. `comm` is null in a
+  // group of one.
+  NcclCalls(std::span<CallData> calls, const NcclComm* comm, int rank, int size, Stream stream);
+
+  void Launch() const;
+
+ private:
+  Collective CollectiveOf(const CallData& call) const { return Collective::Of(call, rank_, size_); }
+  std::byte* ValuesOf(const CallData& call) const;
+  void LaunchTransfers(std::span<const CallData> transfers) const;
+  void LaunchCollectives(std::span<const CallData> calls) const;
+  void CopyOwnPart(const Collective& call) const;
+  void IssueMove(const Collective& call) const;
+  void IssueReduction(const Collective& call, std::byte* values) const;
+  void Issue(ncclResult_t result, std::string_view action) const;
+  template <class Body>
+  void InGroup(const Body& body) const;
+
+  std::span<CallData> calls_;
+  const NcclComm* comm_;
+  int rank_;
+  int size_;
+  Stream stream_;
+  std::vector<Tensor> scratch_;  // By call. Freed in the stream's order.
+};
+
+}  // namespace rankwise::internal

@@ -1,0 +1,11 @@
+#include "context/log.h"
+#include "parallel/gpu/gpu_backend.h"
+
+namespace rankwise::internal {
+
+std::shared_ptr<GpuBackend> GpuBackend::Create(Watchlist& /*watchlist*/,
+                                               bool /*check_in_background*/) {
+  Throw<RuntimeError>("this Rankwise was built without CUDA");
+}
+
+}  // namespace rankwise::internal

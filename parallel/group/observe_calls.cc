@@ -1,0 +1,69 @@
+#include "parallel/group/observe_calls.h"
+
+#include <fmt/core.h>
+
+#include "parallel/group/group_state.h"
+#include "parallel/job/outputs/summary.h"
+#include "runtime/observe/recording.h"
+#include "runtime/observe/tracer.h"
+
+namespace rankwise::internal {
+namespace {
+
+// Groups with no member in common may have the same name.
+std::string KeyOf(const GroupState& group) {
+  return fmt::format("{}:{}", group.members().ToWorldRank(0), group.members().name());
+}
+
+bool MeetAll(std::span<const CallData> calls) { return !IsTransfer(calls.back().signature.kind); }
+
+class CollectiveLauncher : public Recording::Launcher {
+ public:
+  void Add(GroupState& group, std::span<const CallData> calls) {
+    captured_.push_back({group.shared_from_this(), {calls.begin(), calls.end()}});
+    for (CallData& call : captured_.back().calls) call.input_owner = call.output_owner = nullptr;
+  }
+
+  void Launch(Stream stream, const std::function<void()>& launch) override {
+    // The calls within a graph have no times of their own, so it counts as the first of them.
+    std::optional<trace::Span> span;
+    if (const CapturedCalls& first = captured_.front(); Observed() && trace::IsTaking()) {
+      span.emplace(trace::Event{trace::Level::kTask, "collective", "Replay",
+                                fmt::format(R"("calls":{})", captured_.size()),
+                                trace::kGpuTally + std::string(kReplayTally) + KeyOf(*first.group),
+                                MeetAll(first.calls)},
+                   stream);
+    }
+    GroupState::Replay(captured_, stream, launch);
+  }
+
+ private:
+  std::vector<CapturedCalls> captured_;
+};
+
+}  // namespace
+
+std::unique_ptr<Observation> NewObservation(const GroupState& group,
+                                            std::span<const CallData> calls, Stream stream) {
+  std::vector<ObservedCall> observed;
+  observed.reserve(calls.size());
+  for (const CallData& call : calls) {
+    observed.push_back({.name = std::string(Name(call.signature.kind)),
+                        .group = group.members().name(),
+                        .detail = Describe(call.signature),
+                        .site = DescribeSite(CallRecord(call.signature, call.site)),
+                        .input = call.input,
+                        .output = call.output});
+  }
+  return std::make_unique<Observation>(std::move(observed), calls.front().signature.location,
+                                       stream, KeyOf(group), MeetAll(calls));
+}
+
+void NoteCapturedCalls(GroupState& group, std::span<const CallData> calls) {
+  Recording* const recording = Recording::Capturing();
+  if (recording == nullptr) return;
+  if (!recording->launcher()) recording->launcher() = std::make_unique<CollectiveLauncher>();
+  static_cast<CollectiveLauncher&>(*recording->launcher()).Add(group, calls);
+}
+
+}  // namespace rankwise::internal

@@ -1,0 +1,105 @@
+#include "rankwise/parallel/job.h"
+
+#include <algorithm>
+
+#include "context/log.h"
+#include "parallel/job/job_state.h"
+#include "rankwise/parallel/interop.h"
+
+namespace rankwise {
+
+using internal::JobState;
+
+Job::Job(const JobOptions& options) : Job(std::make_unique<JobState>(std::nullopt, options)) {}
+
+Job::Job(std::unique_ptr<JobState> state) : state_(std::move(state)) {}
+
+Job::Job(Job&&) noexcept = default;
+
+Job::~Job() {
+  // In a forked child, the threads and the peers are the parent's.
+  if (internal::in_forked_child) static_cast<void>(state_.release());  // NOLINT(bugprone-*)
+}
+
+JobState& Job::state() const {
+  if (!state_) internal::Throw<RuntimeError>("this Job has been moved from");
+  return *state_;
+}
+
+Location Job::location() const { return state().location(); }
+
+Communicator Job::world() const { return state().world(); }
+
+const DeviceManager& Job::devices() const { return state().devices(); }
+
+DeviceManager& Job::devices() { return state().devices(); }
+
+const GroupManager& Job::groups() const { return state().groups(); }
+
+Communicator Job::NewGroup(const std::string& name, const std::vector<int>& ranks,
+                           const GroupOptions& options, CallSite site) {
+  return state().NewGroup(name, ranks, options, site);
+}
+
+std::optional<Communicator> Job::Split(const Communicator& parent, const std::string& name,
+                                       int color, int key, const GroupOptions& options,
+                                       CallSite site) {
+  std::vector<int> choices(2 * parent.size());
+  parent.AllGather(std::array{color, key}, choices, {}, site);
+  if (color < 0) return std::nullopt;
+  std::vector<int> ranks;
+  for (int member = 0; member < parent.size(); ++member) {
+    if (choices[2 * member] == color) ranks.push_back(member);
+  }
+  std::ranges::stable_sort(ranks, {}, [&](int member) { return choices[2 * member + 1]; });
+  for (int& member : ranks) member = parent.group().ToWorldRank(member);
+  return NewGroup(name, ranks, options, site);
+}
+
+Mesh Job::NewMesh(const std::vector<MeshAxis>& axes, const GroupOptions& options, CallSite site) {
+  MeshPlan plan(axes, size());
+  std::vector<Communicator> groups;
+  for (const MeshAxis& axis : plan.axes()) {
+    groups.push_back(NewGroup(fmt::format("mesh({}).{}", plan.ToString(), axis.name),
+                              plan.RanksAlong(axis.name, rank()), options, site));
+  }
+  return {std::move(plan), std::move(groups)};
+}
+
+void Job::DestroyGroup(const Communicator& group, CallSite site) {
+  state().DestroyGroup(group, site);
+}
+
+void Job::Close() {
+  if (!internal::in_forked_child) state().Leave(std::nullopt);
+}
+
+void Job::Abandon(const std::string& reason) {
+  internal::RefuseForkedChild();
+  state().Leave(fmt::format("has given up ({})", reason));
+}
+
+void SetInterruptCheck(InterruptCheck check) { internal::Watchlist::interrupt_check = check; }
+
+Job AdoptMpi(MPI_Comm comm, const JobOptions& options) {
+  return Job(std::make_unique<JobState>(comm, options));
+}
+
+MPI_Comm RawMpiComm(const Communicator& group, CallSite site) {
+  return group.state().RawMpiComm(site);
+}
+
+ncclComm* RawNcclComm(const Communicator& group) {
+  group.state().RequireOpen();
+  const internal::GpuGroup* gpu = group.state().gpu_group();
+  return gpu == nullptr ? nullptr : gpu->raw_comm();
+}
+
+CUstream_st* RawCudaStream(const Communicator& group) {
+  group.state().RequireOpen();
+  const internal::GpuGroup* gpu = group.state().gpu_group();
+  if (gpu == nullptr) internal::Throw<ValueError>("group \"{}\" has no GPU stream", group.name());
+  return gpu->stream().handle();
+}
+
+}  // namespace rankwise

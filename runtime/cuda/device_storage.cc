@@ -1,0 +1,212 @@
+#include "runtime/cuda/device_storage.h"
+
+#include <atomic>
+#include <list>
+#include <mutex>
+
+#include "context/log.h"
+#include "runtime/gpu_tools.h"
+#include "runtime/memory_budget.h"
+
+namespace rankwise::internal::gpu {
+namespace {
+
+// Lives as long as the process, since CUDA may be gone before static objects are.
+struct Pool {
+  cudaMemPool_t handle = nullptr;
+  OwnedStream free_stream;  // Frees what several streams used, without holding any of them up.
+
+  Pool() {
+    cudaMemPoolProps properties{};
+    properties.allocType = cudaMemAllocationTypePinned;
+    properties.location.type = cudaMemLocationTypeDevice;
+    properties.location.id = BoundDevice();
+    Check(cudaMemPoolCreate(&handle, &properties), "cudaMemPoolCreate");
+    // By default every synchronisation would hand the cached memory back to the driver.
+    uint64_t keep = UINT64_MAX;
+    Check(cudaMemPoolSetAttribute(handle, cudaMemPoolAttrReleaseThreshold, &keep),
+          "cudaMemPoolSetAttribute");
+  }
+};
+
+Pool& ThePool() {
+  static Pool& pool = *[] {
+    const RelaxedCapture relaxed;
+    return new Pool;
+  }();
+  return pool;
+}
+
+// The latest use on a stream other than home, which may no longer exist.
+struct Visit {
+  Visit(Stream visitor, uint64_t visitors_capture) : stream(visitor), capture(visitors_capture) {}
+  Stream stream;
+  uint64_t capture;
+  Event finished;
+};
+
+// An allocation, and the work that its free must follow.
+struct Block {
+  void* data = nullptr;
+  Stream home;
+  uint64_t home_capture = 0;
+  std::list<Visit> visits = {};
+
+  Visit* Find(Stream stream, uint64_t capture) {
+    for (Visit& visit : visits) {
+      if (visit.stream == stream && visit.capture == capture) return &visit;
+    }
+    return nullptr;
+  }
+
+  void AwaitAllUses(Stream stream) const {
+    if (stream != home) Order(home, stream);
+    const uint64_t capture = CaptureId(stream);
+    for (const Visit& visit : visits) {
+      if (visit.capture == capture) visit.finished.Precede(stream);
+    }
+  }
+
+  // Returns false while a capture is in the way: one can free only what it allocated, and one on a
+  // blocking stream puts the default stream out of use.
+  bool TryFree() const {
+    cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+    if (cudaStreamIsCapturing(home.handle(), &status) == cudaErrorStreamCaptureImplicit) {
+      cudaGetLastError();
+      return false;
+    }
+    const bool captured = status != cudaStreamCaptureStatusNone;
+    if (captured && CaptureId(home) != home_capture) return false;
+    const RelaxedCapture relaxed;
+    const Stream stream = captured || visits.empty() ? home : Stream(ThePool().free_stream);
+    if (!visits.empty()) AwaitAllUses(stream);
+    Check(cudaFreeAsync(data, stream.handle()), "cudaFreeAsync");
+    return true;
+  }
+};
+
+// Blocks whose tensors went during a capture.
+struct Postponed {
+  std::mutex mutex;
+  std::list<Block> blocks;
+  std::atomic<bool> any = false;
+};
+
+Postponed& ThePostponed() {
+  static Postponed& postponed = *new Postponed;
+  return postponed;
+}
+
+void FreeOrPostpone(Block block) {
+  if (block.TryFree()) return;
+  Postponed& postponed = ThePostponed();
+  const std::lock_guard lock(postponed.mutex);
+  postponed.blocks.push_back(std::move(block));
+  postponed.any = true;
+}
+
+class DeviceStorage : public Storage {
+ public:
+  DeviceStorage(int64_t bytes, Stream home)
+      : charge_(Location::kGpu, bytes), block_{.home = home, .home_capture = CaptureId(home)} {
+    if (bytes == 0) return;
+    const cudaError_t error =
+        cudaMallocFromPoolAsync(&block_.data, bytes, ThePool().handle, home.handle());
+    if (error != cudaSuccess) ThrowCudaError(error, fmt::format("allocating {} bytes", bytes));
+  }
+
+  ~DeviceStorage() override {
+    if (block_.data == nullptr) return;
+    try {
+      Bind();
+      FreePostponed(block_.home);
+      FreeOrPostpone(std::move(block_));
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): CUDA has failed or is unloading.
+    }
+  }
+
+  void* data() const override { return block_.data; }
+  Origin origin() const { return {block_.home, block_.home_capture}; }
+
+  void BeginUse(Stream stream) {
+    if (stream == block_.home) return;
+    const std::lock_guard lock(mutex_);
+    // A known handle may by now name a new stream, or another thread's cudaStreamPerThread.
+    if (const Visit* visit = block_.Find(stream, CaptureId(stream))) {
+      visit->finished.Precede(stream);
+    } else {
+      Order(block_.home, stream);
+    }
+  }
+
+  void EndUse(Stream stream) {
+    if (stream == block_.home) return;
+    const std::lock_guard lock(mutex_);
+    const uint64_t capture = CaptureId(stream);
+    Visit* known = block_.Find(stream, capture);
+    (known != nullptr ? *known : block_.visits.emplace_back(stream, capture))
+        .finished.Record(stream);
+  }
+
+  void AwaitAllUses(Stream stream) {
+    const std::lock_guard lock(mutex_);
+    block_.AwaitAllUses(stream);
+  }
+
+ private:
+  MemoryCharge charge_;
+  std::mutex mutex_;
+  Block block_;
+};
+
+DeviceStorage* StorageOf(const ConstTensorView& view) {
+  return view.location() == Location::kGpu ? static_cast<DeviceStorage*>(view.storage()) : nullptr;
+}
+
+}  // namespace
+
+std::shared_ptr<Storage> Allocate(int64_t bytes, Stream stream) {
+  Bind();
+  FreePostponed(stream);
+  return std::make_shared<DeviceStorage>(bytes, stream);
+}
+
+// No dependency may cross a capture's edge. There, launching the graph gives the order.
+void Order(Stream first, Stream second) {
+  if (CaptureId(first) != CaptureId(second)) return;
+  Event event;
+  event.Record(first);
+  event.Precede(second);
+}
+
+Origin OriginOf(const ConstTensorView& tensor) { return StorageOf(tensor)->origin(); }
+
+void FreePostponed(Stream stream) {
+  Postponed& postponed = ThePostponed();
+  if (!postponed.any) return;
+  const std::lock_guard lock(postponed.mutex);
+  for (auto block = postponed.blocks.begin(); block != postponed.blocks.end();) {
+    bool settled = true;
+    try {
+      // Other streams may have been destroyed since.
+      settled = (block->home == stream || block->home == Stream()) && block->TryFree();
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): as in a tensor's destructor.
+    }
+    block = settled ? postponed.blocks.erase(block) : std::next(block);
+  }
+  postponed.any = !postponed.blocks.empty();
+}
+
+void BeginUse(const ConstTensorView& view, Stream stream) {
+  if (DeviceStorage* storage = StorageOf(view)) storage->BeginUse(stream);
+}
+
+void EndUse(const ConstTensorView& view, Stream stream) {
+  if (DeviceStorage* storage = StorageOf(view)) storage->EndUse(stream);
+}
+
+void AwaitAllUses(const ConstTensorView& view, Stream stream) {
+  if (DeviceStorage* storage = StorageOf(view)) storage->AwaitAllUses(stream);
+}
+
+}  // namespace rankwise::internal::gpu

@@ -1,0 +1,205 @@
+#include "runtime/observe/dumper.h"
+
+#include <unistd.h>
+
+#include <cstdlib>
+#include <list>
+#include <mutex>
+
+#include "context/context_internal.h"
+#include "context/log.h"
+#include "context/option_checks.h"
+#include "context/option_text.h"
+#include "context/output_options.h"
+#include "context/switches.h"
+#include "rankwise/runtime/npy.h"
+#include "rankwise/runtime/step.h"
+#include "runtime/files/file.h"
+#include "runtime/gpu_tools.h"
+#include "runtime/observe/process_rank.h"
+
+namespace rankwise::internal::dump {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr Seconds kPatienceAtExit(5);
+
+// What a view takes on the disk, at least. Small files count as a block each.
+int64_t DiskBytes(const ConstTensorView& view) {
+  constexpr int64_t kBlock = 4096;
+  constexpr int64_t kHeader = 256;
+  const int64_t bytes = view.bytes() * (view.dtype() == DType::kBFloat16 ? 2 : 1);
+  return bytes == 0 ? 0 : std::max(kBlock, bytes + kHeader);
+}
+
+struct Snapshot {
+  std::string path;
+  Tensor copy;
+  std::unique_ptr<gpu::Moment> made;
+};
+
+struct Dumper {
+  std::mutex mutex;
+  uint64_t version = 0;
+  NameSet names;
+  StepSet steps;
+  std::string root;
+  std::string max_size;
+  bool stopped = false;
+
+  fs::path folder;
+  int64_t next_number = 0;
+  int64_t bytes = 0;
+  std::list<Snapshot> snapshots;
+  std::exception_ptr error;
+
+  void ReadOptions() {
+    const uint64_t current = ContextVersion();
+    if (std::exchange(version, current) == current) return;
+    const Context context = GetContext();
+    names = NameSet(context.dump_names);
+    steps = StepSet("dump_steps", context.dump_steps);
+    root = context.save_dump_path;
+    max_size = context.dump_max_size;
+    stopped = false;
+  }
+
+  // Counts on from an earlier run's files, so that none is overwritten.
+  void OpenFolder() {
+    const fs::path wanted = fs::absolute(root) / fmt::format("rank{}", ProcessRank());
+    if (wanted == folder) return;
+    CreateFolder(wanted);
+    next_number = bytes = 0;
+    for (const fs::directory_entry& entry : fs::directory_iterator(wanted)) {
+      const std::string name = entry.path().filename();
+      const int64_t number = ParseInteger(name.substr(0, name.find(".step"))).value_or(-1);
+      if (number < INT64_MAX) next_number = std::max(next_number, number + 1);
+    }
+    folder = wanted;
+  }
+
+  void NoteFailure() {
+    if (!error && !stopped) error = std::current_exception();
+    stopped = true;
+  }
+};
+
+// Its process, once there is something to flush or report. A forked child has neither.
+std::atomic<pid_t> active_in = 0;
+
+Dumper& TheDumper() {
+  static Dumper& dumper = *new Dumper;
+  return dumper;
+}
+
+bool IsActive() { return active_in != 0 && active_in == getpid(); }
+
+void FlushAtExit() { FlushAndReport(kPatienceAtExit); }
+
+}  // namespace
+
+bool Selects(std::string_view name, std::string_view group) {
+  if (!IsOn(kDumpSwitch)) return false;
+  Dumper& dumper = TheDumper();
+  const std::lock_guard lock(dumper.mutex);
+  dumper.ReadOptions();
+  return dumper.names.Contains(name) || (!group.empty() && dumper.names.Contains(group));
+}
+
+std::optional<std::string> Reserve(std::string_view name, std::string_view group,
+                                   const ConstTensorView& input, const ConstTensorView& output) {
+  Dumper& dumper = TheDumper();
+  const std::lock_guard lock(dumper.mutex);
+  const int64_t bytes = DiskBytes(input) + DiskBytes(output);
+  if (dumper.stopped || bytes == 0 || !dumper.steps.Contains(StepNumber())) return std::nullopt;
+  if (active_in.exchange(getpid()) == 0) std::atexit(FlushAtExit);
+  try {
+    try {
+      dumper.OpenFolder();
+    } catch (const fs::filesystem_error& error) {
+      Throw<IOError>("cannot use \"{}\": {}", dumper.root, error.code().message());
+    }
+  } catch (const Error&) {
+    dumper.NoteFailure();
+    return std::nullopt;
+  }
+  if (bytes > ParseMemorySize("", dumper.max_size).value_or(INT64_MAX) - dumper.bytes) {
+    Log(Message("rank {} stops dumping at step {}: {} would pass dump_max_size, {}", ProcessRank(),
+                StepNumber(), name, dumper.max_size));
+    dumper.stopped = true;
+    return std::nullopt;
+  }
+  dumper.bytes += bytes;
+  return dumper.folder / fmt::format("{:08}.step{}.{}{}{}", dumper.next_number++, StepNumber(),
+                                     FileNamePart(name), group.empty() ? "" : ".",
+                                     FileNamePart(group));
+}
+
+void Save(const std::string& path, const ConstTensorView& view, Stream stream) {
+  if (view.size() == 0) return;
+  Dumper& dumper = TheDumper();
+  try {
+    if (view.location() == Location::kCpu) return SaveNpy(path, view);
+    const Tensor copy = Tensor::Empty(view.shape(), view.dtype(),
+                                      {.location = Location::kGpu, .stream = gpu::SideStream()});
+    Copy(view, copy, stream);
+    // Exit handlers run in reverse, and this one must come before CUDA's.
+    [[maybe_unused]] static const int registered = std::atexit(FlushAtExit);
+    Snapshot snapshot = {path, copy, gpu::Moment::Record(stream)};
+    const std::lock_guard lock(dumper.mutex);
+    dumper.snapshots.push_back(std::move(snapshot));
+  } catch (const Error&) {
+    const std::lock_guard lock(dumper.mutex);
+    dumper.NoteFailure();
+  }
+}
+
+void Flush(Seconds patience) {
+  if (!IsActive()) return;
+  Dumper& dumper = TheDumper();
+  const std::lock_guard lock(dumper.mutex);
+  const auto write = [&](const Snapshot& snapshot) {
+    try {
+      if (!snapshot.made->Reached()) return false;
+      const Tensor& copy = snapshot.copy;
+      std::vector<uint64_t> room((copy.bytes() + 7) / 8);
+      gpu::ReadFinished(copy, room.data());
+      SaveNpy(snapshot.path, {room.data(), copy.dtype(), copy.shape(), Location::kCpu});
+    } catch (const Error&) {
+      dumper.NoteFailure();
+    }
+    return true;
+  };
+  const Clock::time_point start = Clock::now();
+  for (Backoff backoff(Backoff::Style::kSleep);; backoff.Pause()) {
+    dumper.snapshots.remove_if(write);
+    if (dumper.snapshots.empty() || Clock::now() - start >= patience) return;
+  }
+}
+
+void ThrowIfFailed() try {
+  if (!IsActive()) return;
+  Dumper& dumper = TheDumper();
+  const std::lock_guard lock(dumper.mutex);
+  if (dumper.error) std::rethrow_exception(std::exchange(dumper.error, nullptr));
+} catch (...) {
+  throw;  // With the locks released: see OnTerminate().
+}
+
+void FlushAndReport(Seconds patience) {
+  if (!IsActive()) return;
+  Flush(patience);
+  try {
+    ThrowIfFailed();
+  } catch (const Error& error) {
+    Log(error.what());
+  }
+  const std::lock_guard lock(TheDumper().mutex);
+  if (const size_t lost = std::exchange(TheDumper().snapshots, {}).size(); lost > 0) {
+    Log(Message("the dump of rank {} lacks {} tensors that the GPU has not reached", ProcessRank(),
+                lost));
+  }
+}
+
+}  // namespace rankwise::internal::dump

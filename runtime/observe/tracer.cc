@@ -1,0 +1,394 @@
+#include "runtime/observe/tracer.h"
+
+#include <fmt/compile.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cmath>
+#include <condition_variable>
+#include <ctime>
+#include <deque>
+#include <list>
+#include <mutex>
+#include <set>
+#include <thread>
+
+#include "context/context_internal.h"
+#include "context/launcher.h"
+#include "context/log.h"
+#include "context/output_options.h"
+#include "context/switches.h"
+#include "runtime/start_thread.h"
+
+namespace rankwise::internal::trace {
+namespace {
+
+constexpr size_t kBlockBytes = 256 << 10;
+constexpr size_t kMaxHeldBytes = 4 * kBlockBytes;
+constexpr size_t kMaxGpuSpans = 65536;
+constexpr size_t kMaxTallies = 4096;
+constexpr int kMaxRows = 1000;
+constexpr Seconds kTick(0.2);
+
+struct GpuSpan {
+  Event event;
+  int row;
+  Clock::time_point issued;
+  std::unique_ptr<gpu::Moment> start;
+  std::unique_ptr<gpu::Moment> end;
+};
+
+// One timeline, from its first event to its end.
+class Timeline {
+ public:
+  Timeline(Identity identity, const ProfilingOptions& options)
+      : identity_(std::move(identity)), max_bytes_(options.max_bytes) {
+    CreateFolder(options.result_path);
+    path_ =
+        (std::filesystem::absolute(options.result_path) / identity_.file_name).lexically_normal();
+    file_ = std::make_unique<TraceFile>(path_, identity_.rank);
+    Describe(0, "process_name", "name", JsonString(identity_.label));
+    Describe(0, "process_sort_index", "sort_index", std::to_string(identity_.rank));
+    thread_ = StartThread("rankwise-trace", [this] { Work(); });
+  }
+
+  void AddHostSpan(const Event& event, bool shown, Clock::time_point start,
+                   std::optional<Clock::time_point> arrival, Clock::time_point end) {
+    std::unique_lock lock(mutex_);
+    if (arrival) Count(event, end - start, *arrival - start);
+    if (!shown) return;
+    const int row = RowOfThread();
+    AddSlice(row, event.category, event.name, start, end, event.args);
+    if (arrival && *arrival > start) AddSlice(row, "wait", kWaitingName, start, *arrival, "");
+    if (arrival && *arrival < end) AddSlice(row, "move", kMovingName, *arrival, end, "");
+    const bool full = lines_.size() >= kBlockBytes;
+    lock.unlock();
+    if (full) Flush(Seconds(0.02));
+  }
+
+  void AddGpuSpan(GpuSpan span, bool shown, Stream stream) {
+    const std::lock_guard lock(mutex_);
+    if (Tally* tally = span.event.meets_all ? TallyOf(span.event) : nullptr) {
+      span.event.args +=
+          fmt::format(R"({}"{}":{})", span.event.args.empty() ? "" : ",", kMeetingKey,
+                      JsonString(fmt::format("{} {}", span.event.tally, tally->begun++)));
+    }
+    if (gpu_spans_.size() == kMaxGpuSpans) {
+      ++dropped_;
+      return;
+    }
+    span.row = shown ? RowOf(stream) : -1;
+    gpu_spans_.push_back(std::move(span));
+  }
+
+  Outcome End(Seconds patience) {
+    {
+      const std::lock_guard lock(mutex_);
+      ending_ = true;
+    }
+    bell_.notify_all();
+    thread_.join();
+    const Clock::time_point start = Clock::now();
+    for (Backoff backoff(Backoff::Style::kSleep);
+         !ReadGpuTimes() && Clock::now() - start < patience;) {
+      backoff.Pause();
+    }
+    {
+      const std::lock_guard lock(mutex_);
+      std::set<int> rows;  // On each, the first unfinished span is what holds up the rest.
+      for (const GpuSpan& span : std::exchange(gpu_spans_, {})) {
+        if (span.row < 0 || !rows.insert(span.row).second) continue;
+        AddSlice(span.row, span.event.category, span.event.name,
+                 std::max(span.issued, row_ends_[span.row]), Clock::now(), R"("unfinished":true)");
+      }
+    }
+    max_bytes_ = INT64_MAX;  // How the job ended is worth more than the limit.
+    Flush(Seconds(2));
+    const std::scoped_lock lock(file_mutex_, mutex_);
+    for (const std::string& block : held_) dropped_ += std::ranges::count(block, '\n');
+    return {path_, std::move(file_), Clock::now() - opened_, dropped_, std::move(tallies_)};
+  }
+
+ private:
+  void Work() {
+    const int ticks_per_flush = std::max(1, identity_.ranks / 16);  // All take turns at one file.
+    std::unique_lock lock(mutex_);
+    for (int64_t tick = 1; !bell_.wait_for(lock, kTick, [&] { return ending_; }); ++tick) {
+      lock.unlock();
+      ReadGpuTimes();
+      if (tick % ticks_per_flush == 0) Flush(kTick);
+      lock.lock();
+    }
+  }
+
+  int process() const { return ProcessOf(identity_.rank); }
+  // Viewers want the ids of rows to differ between processes too.
+  int IdOf(int row) const { return process() * kMaxRows + row; }
+
+  void Describe(int row, std::string_view what, std::string_view key, std::string_view value) {
+    descriptions_ += fmt::format(R"(,{{"ph":"M","name":"{}","pid":{},"tid":{},"args":{{"{}":{}}}}})"
+                                 "\n",
+                                 what, process(), IdOf(row), key, value);
+  }
+
+  template <class Key, class Name>
+  int FindRow(std::map<Key, int>& rows, Key key, const Name& name) {
+    if (const auto known = rows.find(key); known != rows.end()) return known->second;
+    if (row_count_ == kMaxRows) return kMaxRows - 1;
+    Describe(row_count_, "thread_name", "name", JsonString(name()));
+    return rows[key] = row_count_++;
+  }
+
+  int RowOfThread() {
+    thread_local const pid_t thread = gettid();
+    return FindRow(thread_rows_, thread, [] {
+      char name[16] = {};
+      pthread_getname_np(pthread_self(), name, sizeof(name));
+      return thread == getpid() ? "main thread" : fmt::format("thread {} ({})", thread, name);
+    });
+  }
+
+  int RowOf(Stream stream) {
+    return FindRow(stream_rows_, stream.handle(), [&] {
+      return stream == Stream() ? "GPU default stream"
+                                : fmt::format("GPU stream {}", stream_rows_.size() + 1);
+    });
+  }
+
+  Tally* TallyOf(const Event& event) {
+    const bool has_room = tallies_.size() < kMaxTallies || tallies_.contains(event.tally);
+    return has_room && !event.tally.empty() ? &tallies_[event.tally] : nullptr;
+  }
+
+  void Count(const Event& event, Seconds busy, Seconds waiting) {
+    if (Tally* tally = TallyOf(event)) {
+      tally->busy += busy.count();
+      tally->waiting += waiting.count();
+    }
+  }
+
+  void AddSlice(int row, std::string_view category, std::string_view name, Clock::time_point start,
+                Clock::time_point end, std::string_view args) {
+    using Microseconds = std::chrono::duration<double, std::micro>;
+    start = std::max(start, identity_.origin);
+    lines_ += SliceLine(process(), IdOf(row), category, name,
+                        Microseconds(start - identity_.origin).count(),
+                        Microseconds(std::max(end, start) - start).count(), args);
+  }
+
+  // Returns whether the GPU has finished every span.
+  bool ReadGpuTimes() {
+    std::unique_lock lock(mutex_);
+    std::list<GpuSpan> spans = std::exchange(gpu_spans_, {});
+    lock.unlock();
+    spans.remove_if([&](const GpuSpan& span) {
+      try {
+        if (!span.end->Reached()) return false;
+        const Clock::time_point start = span.start->Time();
+        const Clock::time_point end = span.end->Time();
+        const std::lock_guard adding(mutex_);
+        Count(span.event, end - start, {});
+        if (span.row >= 0) AddGpuSlice(span, start, end);
+      } catch (const Error&) {  // CUDA has failed, which the program's own calls report.
+        const std::lock_guard adding(mutex_);
+        ++dropped_;
+      }
+      return true;
+    });
+    lock.lock();
+    gpu_spans_.splice(gpu_spans_.begin(), spans);
+    while (gpu_spans_.size() > kMaxGpuSpans) {
+      gpu_spans_.pop_back();
+      ++dropped_;
+    }
+    return gpu_spans_.empty();
+  }
+
+  // Spans come in the order of their ends. Rounding must not make neighbours overlap.
+  void AddGpuSlice(const GpuSpan& span, Clock::time_point start, Clock::time_point end) {
+    Clock::time_point& row_end = row_ends_[span.row];
+    if (span.event.level == Level::kTask) start = std::max(start, row_end);
+    row_end = std::max({end, start, row_end});
+    AddSlice(span.row, span.event.category, span.event.name, start, row_end, span.event.args);
+  }
+
+  // What the file cannot take is held, the oldest giving way to the latest.
+  void Flush(Seconds patience) {
+    const std::lock_guard writing(file_mutex_);
+    std::unique_lock lock(mutex_);
+    held_descriptions_ += std::exchange(descriptions_, {});
+    if (!lines_.empty()) {
+      held_bytes_ += held_.emplace_back(std::exchange(lines_, {})).size();
+    }
+    lock.unlock();
+    const auto take_oldest = [&] {
+      held_bytes_ -= held_.front().size();
+      held_.pop_front();
+    };
+    try {
+      const bool described =
+          file_ && !broken_ && file_->Append(held_descriptions_, INT64_MAX, patience);
+      if (described) held_descriptions_.clear();
+      while (described && !held_.empty() && file_->Append(held_.front(), max_bytes_, patience)) {
+        take_oldest();
+      }
+    } catch (const IOError& error) {
+      Log(fmt::format("{}; the timeline of rank {} ends here", error.what(), identity_.rank));
+      broken_ = true;
+    }
+    while (held_bytes_ > kMaxHeldBytes && held_.size() > 1) {
+      const std::lock_guard counting(mutex_);
+      dropped_ += std::ranges::count(held_.front(), '\n');
+      take_oldest();
+    }
+  }
+
+  const Identity identity_;
+  const Clock::time_point opened_ = Clock::now();
+  std::filesystem::path path_;
+  std::atomic<int64_t> max_bytes_;
+
+  std::mutex file_mutex_;  // Taken before the other.
+  std::unique_ptr<TraceFile> file_;
+  std::string held_descriptions_;
+  std::deque<std::string> held_;
+  size_t held_bytes_ = 0;
+  bool broken_ = false;
+
+  std::mutex mutex_;
+  std::string descriptions_;
+  std::string lines_;
+  std::list<GpuSpan> gpu_spans_;
+  std::map<std::string, Tally> tallies_;
+  std::map<pid_t, int> thread_rows_;
+  std::map<CUstream_st*, int> stream_rows_;
+  std::map<int, Clock::time_point> row_ends_;
+  int row_count_ = 0;
+  int64_t dropped_ = 0;
+  bool ending_ = false;
+  std::condition_variable bell_;
+  std::thread thread_;
+};
+
+struct Tracer {
+  std::mutex mutex;
+  std::optional<Identity> job;
+  std::shared_ptr<Timeline> timeline;
+  std::atomic<pid_t> process = 0;  // That of the timeline's thread.
+  uint64_t version = 0;
+  ProfilingOptions options;
+
+  bool Shows(Level level) const {
+    return level == Level::kTask ? options.task_trace : options.training_trace;
+  }
+};
+
+Tracer& TheTracer() {
+  static Tracer& tracer = *new Tracer;
+  return tracer;
+}
+
+// A Job ends its own timeline, in an exit handler of its own if need be.
+void EndAtExit() {
+  Tracer& tracer = TheTracer();
+  if (tracer.process != getpid() || tracer.job) return;
+  if (const std::optional<Outcome> outcome = End(Seconds(5))) {
+    Log(Message("the timeline is in {}", outcome->path.string()));
+  }
+}
+
+}  // namespace
+
+std::string SliceLine(int process, int row, std::string_view category, std::string_view name,
+                      double start, double duration, std::string_view args) {
+  const int64_t from = std::llround(start * 1000);
+  const int64_t length = std::llround(duration * 1000);
+  return fmt::format(FMT_COMPILE(R"(,{{"ph":"X","pid":{},"tid":{},"ts":{}.{:03},"dur":{}.{:03},)"
+                                 R"("cat":"{}","name":{},"args":{{{}}}}})"
+                                 "\n"),
+                     process, row, from / 1000, from % 1000, length / 1000, length % 1000, category,
+                     JsonString(name), args);
+}
+
+std::string NewFileName() {
+  static std::atomic<int> count = 0;
+  const std::time_t now = std::time(nullptr);
+  std::tm parts{};
+  char date[32] = {};
+  std::strftime(date, sizeof(date), "%Y%m%d-%H%M%S", gmtime_r(&now, &parts));
+  const int number = ++count;
+  return fmt::format("rankwise-{}-{}{}.trace.json", date, getpid(),
+                     number == 1 ? "" : fmt::format("-{}", number));
+}
+
+void Begin(Identity identity) {
+  if (identity.ranks > 1) End({});
+  const std::lock_guard lock(TheTracer().mutex);
+  TheTracer().job = std::move(identity);
+}
+
+std::optional<Outcome> End(Seconds patience) {
+  Tracer& tracer = TheTracer();
+  std::unique_lock lock(tracer.mutex);
+  const std::shared_ptr<Timeline> timeline = std::exchange(tracer.timeline, nullptr);
+  tracer.job.reset();
+  lock.unlock();
+  if (!timeline) return std::nullopt;
+  return timeline->End(patience);
+}
+
+bool IsTaking() {
+  if (!IsOn(kProfilingSwitch)) return false;
+  Tracer& tracer = TheTracer();
+  const std::lock_guard lock(tracer.mutex);
+  if (const uint64_t version = ContextVersion(); version != tracer.version) {
+    tracer.options = ProfilingOptions("profiling_options", GetContext().profiling_options);
+    tracer.version = version;
+  }
+  if (tracer.timeline) return true;
+  // Outside its Job, one rank of several has no timeline to add to.
+  static const bool alone = !FindLauncher() || FindLauncher()->size == 1;
+  if (!tracer.job && !alone) return false;
+  tracer.timeline = std::make_shared<Timeline>(
+      tracer.job ? *tracer.job
+                 : Identity{NewFileName(), 0, 1, "rank 0 on " + HostName(), Clock::now()},
+      tracer.options);
+  if (tracer.process.exchange(getpid()) == 0) std::atexit(EndAtExit);
+  return true;
+}
+
+Span::Span(Event event, std::optional<Stream> stream) : event_(std::move(event)), stream_(stream) {
+  if (stream && gpu::CaptureOf(*stream) == 0) {
+    gpu_start_ = gpu::Moment::Record(*stream);
+    // Exit handlers run in reverse, and this one must come before CUDA's.
+    [[maybe_unused]] static const int registered = std::atexit(EndAtExit);
+  }
+  gpu::PushRange(event_.name);
+  arrival_ = start_ = Clock::now();
+}
+
+Span::~Span() {
+  const Clock::time_point end = Clock::now();
+  gpu::PopRange();
+  if (!IsOn(kProfilingSwitch) && TheTracer().process != getpid()) return;  // A forked child.
+  std::unique_lock lock(TheTracer().mutex);
+  const std::shared_ptr<Timeline> timeline = TheTracer().timeline;
+  const bool shown = TheTracer().Shows(event_.level);
+  lock.unlock();
+  if (!timeline) return;
+  const bool failed = std::uncaught_exceptions() > exceptions_;
+  if (failed) event_.args += event_.args.empty() ? R"("failed":true)" : R"(,"failed":true)";
+  std::optional<Clock::time_point> arrival;
+  if (!stream_ && !event_.tally.empty()) arrival = failed ? end : arrival_;
+  std::unique_ptr<gpu::Moment> gpu_end;
+  try {
+    if (gpu_start_ && gpu::CaptureOf(*stream_) == 0) gpu_end = gpu::Moment::Record(*stream_);
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the program's own calls report it.
+  }
+  timeline->AddHostSpan(event_, shown, start_, arrival, end);
+  if (!gpu_end) return;
+  timeline->AddGpuSpan({std::move(event_), 0, start_, std::move(gpu_start_), std::move(gpu_end)},
+                       shown, *stream_);
+}
+
+}  // namespace rankwise::internal::trace

@@ -1,7 +1,0 @@
-#include "rankwise/launch/gpu_libraries.h"
-
-namespace rankwise::launch {
-
-std::optional<GpuLibraries> FindGpuLibraries() { return std::nullopt; }
-
-}  // namespace rankwise::launch
