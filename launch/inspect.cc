@@ -64,7 +64,7 @@ Sighting Look(const Ledger& ledger) {
         rank.identity.on_gpu != 0 ? fmt::format("GPU {}", rank.identity.device_id) : "CPU";
   }
   if (!rank.activity) return rank;
-  if (rank.activity->group_id == internal::WatchedGroup::kCreationId) rank.activity->group.clear();
+  if (rank.activity->group_id == internal::GroupStatus::kCreationId) rank.activity->group.clear();
   rank.seconds = Seconds(internal::Clock::now() - rank.activity->call.started).count();
   if (rank.activity->in_progress && rank.activity->awaited >= 0)
     rank.awaited = rank.activity->awaited;

@@ -19,13 +19,13 @@ void Copy(const ConstTensorView& from, const TensorView& to, Stream stream);
 void Zero(const TensorView& view, Stream stream);
 
 // Lets the collectives have a say whenever the host waits for a stream.
-class StreamWatcher {
+class StreamVerifier {
  public:
-  virtual ~StreamWatcher() = default;
+  virtual ~StreamVerifier() = default;
   // Polls until the stream is idle. Throws if it never will be, or if what it has computed cannot
   // be trusted.
   virtual void AwaitStream(const std::function<bool()>& is_idle) = 0;
 };
-void SetStreamWatcher(std::shared_ptr<StreamWatcher> watcher);
+void SetStreamVerifier(std::shared_ptr<StreamVerifier> verifier);
 
 }  // namespace rankwise::internal::gpu

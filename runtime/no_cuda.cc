@@ -16,7 +16,7 @@ std::shared_ptr<Storage> Allocate(int64_t /*bytes*/, Stream /*stream*/) {
 }
 void Copy(const ConstTensorView& /*from*/, const TensorView& /*to*/, Stream /*stream*/) { Bind(); }
 void Zero(const TensorView& /*view*/, Stream /*stream*/) { Bind(); }
-void SetStreamWatcher(std::shared_ptr<StreamWatcher> /*watcher*/) {}  // NOLINT(performance-*)
+void SetStreamVerifier(std::shared_ptr<StreamVerifier> /*verifier*/) {}  // NOLINT(performance-*)
 
 uint64_t CaptureOf(Stream /*stream*/) { return 0; }
 Origin OriginOf(const ConstTensorView& /*tensor*/) { return {}; }

@@ -5,7 +5,7 @@
 double GpuCheckMicroseconds(const rankwise::Communicator& world) {
   namespace internal = rankwise::internal;
   const auto tensor = rankwise::Tensor::Empty({2}, rankwise::DType::kFloat32);
-  internal::CallTracker tracker(world.state().watch().watchlist(), true, [] {});
+  internal::CallTracker tracker(world.state().watch().health(), true, [] {});
   const auto check = [&] {
     internal::CallData call = {.input = tensor,
                                .output = tensor,

@@ -39,7 +39,7 @@ class Collectives {
   // Inputs up to this size travel with the vote, and the call needs nothing more.
   virtual int64_t InlineBytes(CallKind kind) const = 0;
 
-  // Waits for all members and merges their votes. Between teams no payload is longer than
+  // Waits for all members and merges their votes. Between hosts no payload is longer than
   // `stride`; within one, that is only a hint.
   virtual Vote Open(Vote vote, std::span<const std::byte> payload, int64_t stride,
                     Waiter& waiter) = 0;

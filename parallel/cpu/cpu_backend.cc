@@ -21,34 +21,35 @@ uint64_t NewSalt() {
 
 }  // namespace
 
-HostBackend::HostBackend(HostFabric& fabric, std::span<const int> members, int rank)
+CpuBackend::CpuBackend(CpuFabric& fabric, std::span<const int> members, int rank)
     : fabric_(fabric), rank_(rank), size_(static_cast<int>(members.size())), sources_(size_) {
   if (size_ == 1) return;
   for (int member = 0; member < size_ && fabric.arena; ++member) {
     if (fabric.island[members[member]] != fabric.island[members[rank]]) continue;
-    if (member == rank) team_.rank = team_.size();
-    team_.mates.push_back({member});
+    if (member == rank) neighbours_.rank = neighbours_.size();
+    neighbours_.members.push_back({member});
   }
-  team_.arena = fabric.arena.get();
-  team_.crowded = fabric.crowded;
-  if (team_.size() > 1) block_ = fabric.arena->Take(ShmPipe::BlockBytes(team_.size()));
+  neighbours_.arena = fabric.arena.get();
+  neighbours_.crowded = fabric.crowded;
+  if (neighbours_.size() > 1) block_ = fabric.arena->Take(ShmPipe::BlockBytes(neighbours_.size()));
   endpoint_ = {block_.offset(), NewSalt(), fabric.session->TakeTagBase()};
 }
 
-HostBackend::~HostBackend() {
+CpuBackend::~CpuBackend() {
   if (size_ > 1 && !abandoned_)
     fabric_.session->ReturnTagBase(static_cast<int>(endpoint_.tag_base));
 }
 
-void HostBackend::Connect(std::span<const int> members, std::span<const Endpoint> endpoints) {
+void CpuBackend::Connect(std::span<const int> members, std::span<const Endpoint> endpoints) {
   if (size_ == 1) return;
-  for (Team::Mate& mate : team_.mates) {
-    const Endpoint& endpoint = endpoints[mate.group_rank];
-    if (mate.group_rank != rank_) mate.neighbour = &fabric_.neighbours.at(members[mate.group_rank]);
-    mate.memory =
-        mate.neighbour != nullptr ? mate.neighbour->arena() : team_.arena->memory().data();
-    mate.block = mate.memory + std::max<int64_t>(endpoint.block, 0);
-    mate.salt = endpoint.salt;
+  for (Neighbours::Member& other : neighbours_.members) {
+    const Endpoint& endpoint = endpoints[other.group_rank];
+    if (other.group_rank != rank_)
+      other.neighbour = &fabric_.neighbours.at(members[other.group_rank]);
+    other.memory =
+        other.neighbour != nullptr ? other.neighbour->arena() : neighbours_.arena->memory().data();
+    other.block = other.memory + std::max<int64_t>(endpoint.block, 0);
+    other.salt = endpoint.salt;
   }
   std::vector<mpi::Link> links;
   links.reserve(size_);
@@ -56,27 +57,28 @@ void HostBackend::Connect(std::span<const int> members, std::span<const Endpoint
     links.push_back({fabric_.session->data(), members[member], static_cast<int>(endpoint_.tag_base),
                      static_cast<int>(endpoints[member].tag_base)});
   }
-  network_ = std::make_unique<Network>(team_, std::move(links));
+  pipes_ = std::make_unique<Pipes>(neighbours_, std::move(links));
 
   if (uses_mpi()) {
     std::map<int, size_t> team_of_island;
-    std::vector<std::vector<int>> teams;
+    std::vector<std::vector<int>> hosts;
     for (int member = 0; member < size_; ++member) {
       const auto [entry, added] =
-          team_of_island.emplace(fabric_.island[members[member]], teams.size());
-      if (added) teams.emplace_back();
-      teams[entry->second].push_back(member);
+          team_of_island.emplace(fabric_.island[members[member]], hosts.size());
+      if (added) hosts.emplace_back();
+      hosts[entry->second].push_back(member);
     }
-    collectives_ = std::make_unique<TieredCollectives>(std::move(teams), rank_, team_, *network_);
+    collectives_ =
+        std::make_unique<TieredCollectives>(std::move(hosts), rank_, neighbours_, *pipes_);
   } else {
-    auto shared = std::make_unique<ShmCollectives>(team_);
+    auto shared = std::make_unique<ShmCollectives>(neighbours_);
     shared_ = shared.get();
     collectives_ = std::move(shared);
   }
 }
 
-void HostBackend::PostTransfers(std::span<const CallData> calls, std::vector<Transfer>& transfers,
-                                WatchedGroup& group) {
+void CpuBackend::PostTransfers(std::span<const CallData> calls, std::vector<Transfer>& transfers,
+                               GroupStatus& group) {
   const bool on_cpu = calls.front().signature.location == Location::kCpu;
   if (on_cpu) CopyTransfersToSelf(calls, rank_, {});
   transfers.clear();
@@ -93,16 +95,16 @@ void HostBackend::PostTransfers(std::span<const CallData> calls, std::vector<Tra
                          .call = &call,
                          .number = group.CountTransfer(peer, sending),
                          .alone = calls.size() == 1});
-    network_->Post(transfers.back());
+    pipes_->Post(transfers.back());
   }
 }
 
-void HostBackend::RunTransfers(std::span<const CallData> calls, Waiter& waiter) {
+void CpuBackend::RunTransfers(std::span<const CallData> calls, Waiter& waiter) {
   PostTransfers(calls, transfers_, waiter.group());
-  if (!transfers_.empty()) network_->Finish(waiter);
+  if (!transfers_.empty()) pipes_->Finish(waiter);
 }
 
-void HostBackend::RunCollective(const CallData& call, Waiter& waiter) {
+void CpuBackend::RunCollective(const CallData& call, Waiter& waiter) {
   const bool on_cpu = call.signature.location == Location::kCpu;
   const Collective collective = Collective::Of(call, rank_, size_);
   const Vote vote(Hash(call.signature));
@@ -117,7 +119,7 @@ void HostBackend::RunCollective(const CallData& call, Waiter& waiter) {
   }
 }
 
-bool HostBackend::CanPost(const CallData& call) const {
+bool CpuBackend::CanPost(const CallData& call) const {
   const Signature& signature = call.signature;
   if (shared_ == nullptr || signature.location != Location::kCpu) return false;
   if (signature.kind == CallKind::kSend) return call.input.bytes() <= ShmPipe::kInlineBytes;
@@ -127,7 +129,7 @@ bool HostBackend::CanPost(const CallData& call) const {
          collective.LargestInput() <= shared_->InlineBytes(signature.kind);
 }
 
-void HostBackend::Post(CallData& call, WatchedGroup& group) {
+void CpuBackend::Post(CallData& call, GroupStatus& group) {
   if (call.signature.kind == CallKind::kSend) {
     PostTransfers({&call, 1}, transfers_, group);
     transfers_.front().call = &posted_;
@@ -143,16 +145,16 @@ void HostBackend::Post(CallData& call, WatchedGroup& group) {
   has_posted_ = true;
 }
 
-void HostBackend::Conclude(Waiter& waiter) {
+void CpuBackend::Conclude(Waiter& waiter) {
   has_posted_ = false;
-  if (posted_.signature.kind == CallKind::kSend) return network_->Finish(waiter);
+  if (posted_.signature.kind == CallKind::kSend) return pipes_->Finish(waiter);
   const bool agreed = shared_->Collect(Vote(Hash(posted_.signature)), 0, waiter).agreed();
   shared_->Finish();
   if (!agreed) ExplainMismatch(posted_, waiter);
 }
 
-int HostBackend::CheckAhead(const CallData& call, std::span<const CallData* const> later,
-                            Waiter& waiter) {
+int CpuBackend::CheckAhead(const CallData& call, std::span<const CallData* const> later,
+                           Waiter& waiter) {
   const int queued = std::min<int64_t>(std::ssize(later), Vote::kMaxOffer);
   const Vote result = Compare(Vote(Hash(call.signature), queued), waiter);
   if (!result.agreed()) ExplainMismatch(call, waiter);
@@ -162,13 +164,13 @@ int HostBackend::CheckAhead(const CallData& call, std::span<const CallData* cons
   return Compare(Vote(hash), waiter).agreed() ? static_cast<int>(result.offer) : 0;
 }
 
-Vote HostBackend::Compare(Vote vote, Waiter& waiter) {
+Vote CpuBackend::Compare(Vote vote, Waiter& waiter) {
   vote = collectives_->Open(vote, {}, 0, waiter);
   collectives_->Finish();
   return vote;
 }
 
-bool HostBackend::Run(Vote vote, const Collective& call, Waiter& waiter) {
+bool CpuBackend::Run(Vote vote, const Collective& call, Waiter& waiter) {
   const int64_t largest = call.LargestInput();
   if (largest > collectives_->InlineBytes(call.kind))
     return collectives_->RunLarge(vote, call, call.LongestPart(), waiter);
@@ -185,7 +187,7 @@ bool HostBackend::Run(Vote vote, const Collective& call, Waiter& waiter) {
       CopyBytes(call.output + piece.offset, sources_[member], piece.bytes);
     }
     if (IsReduction(call.kind)) {
-      ReduceOnHost(call.reduction, sources_, {&call.output, 1}, call.RecvFrom(rank_).bytes);
+      ReduceOnCpu(call.reduction, sources_, {&call.output, 1}, call.RecvFrom(rank_).bytes);
     }
   }
   collectives_->Finish();
@@ -194,7 +196,7 @@ bool HostBackend::Run(Vote vote, const Collective& call, Waiter& waiter) {
 
 // Empty if the members' votes differ.
 template <class T>
-std::vector<T> HostBackend::AllGather(Vote vote, std::span<const T> own, Waiter& waiter) {
+std::vector<T> CpuBackend::AllGather(Vote vote, std::span<const T> own, Waiter& waiter) {
   std::vector<T> all(own.size() * size_);
   const Collective gather = {.kind = CallKind::kAllGather,
                              .rank = rank_,
@@ -207,7 +209,7 @@ std::vector<T> HostBackend::AllGather(Vote vote, std::span<const T> own, Waiter&
 }
 
 // Every member has seen the mismatch, so all of them are here.
-void HostBackend::ExplainMismatch(const CallData& call, Waiter& waiter) {
+void CpuBackend::ExplainMismatch(const CallData& call, Waiter& waiter) {
   const CallRecord record(call.signature, call.site);
   const std::vector<CallRecord> records = AllGather<CallRecord>(Vote(0), {&record, 1}, waiter);
   std::vector<int64_t> tables;
@@ -219,19 +221,19 @@ void HostBackend::ExplainMismatch(const CallData& call, Waiter& waiter) {
   throw MismatchError(ReportMismatch(waiter.group(), records, tables));
 }
 
-void HostBackend::Drain(Waiter& waiter) {
+void CpuBackend::Drain(Waiter& waiter) {
   if (size_ == 1) return;
   collectives_->Drain(waiter);
-  network_->Drain(waiter);
+  pipes_->Drain(waiter);
 }
 
-void HostBackend::Abandon() {
+void CpuBackend::Abandon() {
   abandoned_ = true;
   if (fabric_.arena) {
     fabric_.arena->StopReuse();
     fabric_.arena->Withdraw();
   }
-  if (network_) network_->Abandon();
+  if (pipes_) pipes_->Abandon();
 }
 
 }  // namespace rankwise::internal

@@ -27,16 +27,16 @@ inline bool CanCheckAhead(std::span<const CallData> calls) {
 
 // One group's calls on the CPU, and the checks of its calls on the GPU. One thread uses it at a
 // time. A disagreement throws a MismatchError, and after any error only Abandon() may be called.
-class HostBackend {
+class CpuBackend {
  public:
   // Reserves this rank's endpoint for a group of these world ranks.
-  HostBackend(HostFabric& fabric, std::span<const int> members, int rank);
-  ~HostBackend();
+  CpuBackend(CpuFabric& fabric, std::span<const int> members, int rank);
+  ~CpuBackend();
 
   const Endpoint& endpoint() const { return endpoint_; }
   void Connect(std::span<const int> members, std::span<const Endpoint> endpoints);
 
-  bool uses_mpi() const { return team_.size() < size_ && size_ > 1; }
+  bool uses_mpi() const { return neighbours_.size() < size_ && size_ > 1; }
 
   // For calls on the GPU, these two only compare the members' signatures.
   void RunTransfers(std::span<const CallData> calls, Waiter& waiter);
@@ -45,13 +45,13 @@ class HostBackend {
   // RunTransfers() in steps. Both `calls` and `transfers`, which this fills, stay until all are
   // done.
   void PostTransfers(std::span<const CallData> calls, std::vector<Transfer>& transfers,
-                     WatchedGroup& group);
-  bool AdvanceTransfers(const WatchedGroup& group) { return network_ && network_->Advance(group); }
+                     GroupStatus& group);
+  bool AdvanceTransfers(const GroupStatus& group) { return pipes_ && pipes_->Advance(group); }
 
   // A call in which this rank only sends a little, within its host, needs no answer to be done with
   // its buffers. Post() sends, and Conclude(), which must come next, waits for the peers' side.
   bool CanPost(const CallData& call) const;
-  void Post(CallData& call, WatchedGroup& group);
+  void Post(CallData& call, GroupStatus& group);
   bool has_posted() const { return has_posted_; }
   void Conclude(Waiter& waiter);
 
@@ -71,15 +71,15 @@ class HostBackend {
   std::vector<T> AllGather(Vote vote, std::span<const T> own, Waiter& waiter);
   [[noreturn]] void ExplainMismatch(const CallData& call, Waiter& waiter);
 
-  HostFabric& fabric_;
+  CpuFabric& fabric_;
   int rank_;
   int size_;
   Endpoint endpoint_;
   Arena::Block block_;
-  Team team_;
-  std::unique_ptr<Network> network_;
+  Neighbours neighbours_;
+  std::unique_ptr<Pipes> pipes_;
   std::unique_ptr<Collectives> collectives_;  // Null in a group of one.
-  ShmCollectives* shared_ = nullptr;          // The same, if all members are one team.
+  ShmCollectives* shared_ = nullptr;          // The same, if all members are one host.
   bool has_posted_ = false;
   CallData posted_;  // Without its buffers.
   bool abandoned_ = false;

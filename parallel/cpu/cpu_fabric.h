@@ -10,7 +10,7 @@
 namespace rankwise::internal {
 
 // What connects the job's ranks on the CPU. It lasts as long as the job.
-struct HostFabric {
+struct CpuFabric {
   std::unique_ptr<mpi::Session> session;  // Null in a world of one.
   std::shared_ptr<Arena> arena;           // Null if this host's ranks share no memory.
   std::map<int, Neighbour> neighbours;    // By rank.

@@ -72,7 +72,7 @@ void FlatCollectives::Reduce(const Collective& call, Waiter& waiter) {
     sources[call.rank] = call.input + own.offset;
     std::byte* const result =
         call.Receives(call.rank) ? call.ResultOf(own) : &scratch_[call.rank * chunk];
-    ReduceOnHost(call.reduction, sources, {&result, 1}, own.bytes);
+    ReduceOnCpu(call.reduction, sources, {&result, 1}, own.bytes);
     if (whole) continue;
     call.ForEachPeer([&](int peer) {
       if (call.CollectsShares(call.rank)) Receive(peer, call.output, piece_of(peer));
@@ -95,8 +95,8 @@ void FlatCollectives::Receive(int peer, std::byte* buffer, Piece piece) {
 }
 
 void FlatCollectives::Flush(Waiter& waiter) {
-  for (Transfer& transfer : transfers_) network_.Post(transfer);
-  network_.Finish(waiter);
+  for (Transfer& transfer : transfers_) pipes_.Post(transfer);
+  pipes_.Finish(waiter);
   transfers_.clear();
 }
 

@@ -12,7 +12,7 @@ namespace rankwise::internal {
 // Large collectives as messages between members that have agreed on the call.
 class FlatCollectives {
  public:
-  explicit FlatCollectives(Network& network) : network_(network) {}
+  explicit FlatCollectives(Pipes& pipes) : pipes_(pipes) {}
 
   // Rank r of `call` is the group's member `members[r]`.
   void Run(const Collective& call, std::span<const int> members, Waiter& waiter);
@@ -26,7 +26,7 @@ class FlatCollectives {
   void Receive(int peer, std::byte* buffer, Piece piece);
   void Flush(Waiter& waiter);
 
-  Network& network_;
+  Pipes& pipes_;
   std::span<const int> members_;
   std::vector<Transfer> transfers_;
   std::unique_ptr<std::byte[]> scratch_;  // Held only during a call, or after one that failed.

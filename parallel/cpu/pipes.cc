@@ -7,20 +7,23 @@
 
 namespace rankwise::internal {
 
-Network::Network(const Team& team, std::vector<mpi::Link> links)
-    : team_(team), links_(std::move(links)), slots_(2 * links_.size()) {}
+Pipes::Pipes(const Neighbours& neighbours, std::vector<mpi::Link> links)
+    : neighbours_(neighbours), links_(std::move(links)), slots_(2 * links_.size()) {}
 
-std::unique_ptr<Pipe> Network::NewPipe(const Transfer& transfer) const {
-  const auto mate = std::ranges::find(team_.mates, transfer.peer, &Team::Mate::group_rank);
-  if (mate == team_.mates.end()) return std::make_unique<mpi::MpiPipe>(links_[transfer.peer]);
-  return std::make_unique<ShmPipe>(team_, mate - team_.mates.begin(), transfer.sending);
+std::unique_ptr<Pipe> Pipes::NewPipe(const Transfer& transfer) const {
+  const auto other =
+      std::ranges::find(neighbours_.members, transfer.peer, &Neighbours::Member::group_rank);
+  if (other == neighbours_.members.end())
+    return std::make_unique<mpi::TransportPipe>(links_[transfer.peer]);
+  return std::make_unique<ShmPipe>(neighbours_, other - neighbours_.members.begin(),
+                                   transfer.sending);
 }
 
-void Network::Abandon() {
+void Pipes::Abandon() {
   for (Slot* slot : std::exchange(busy_, {})) *slot = {};
 }
 
-void Network::Post(Transfer& transfer) {
+void Pipes::Post(Transfer& transfer) {
   Slot& slot = SlotOf(transfer);
   if (slot.current == nullptr) {
     if (!slot.pipe) slot.pipe = NewPipe(transfer);
@@ -34,7 +37,7 @@ void Network::Post(Transfer& transfer) {
   slot.last = &transfer;
 }
 
-void Network::Finish(Waiter& waiter) {
+void Pipes::Finish(Waiter& waiter) {
   const auto needs = [&] {
     std::vector<Need> awaited;
     for (const Slot* slot : busy_) {
@@ -52,7 +55,7 @@ void Network::Finish(Waiter& waiter) {
   while (!busy_.empty()) waiter.UntilAny(needs, advance);
 }
 
-bool Network::Advance(const WatchedGroup& group) {
+bool Pipes::Advance(const GroupStatus& group) {
   bool advanced = false;
   for (Slot* slot : busy_) {
     Transfer& transfer = *slot->current;
@@ -73,7 +76,7 @@ bool Network::Advance(const WatchedGroup& group) {
   return advanced;
 }
 
-void Network::Drain(Waiter& waiter) {
+void Pipes::Drain(Waiter& waiter) {
   for (size_t index = 0; index < slots_.size(); ++index) {
     const Pipe* pipe = slots_[index].pipe.get();
     if (pipe != nullptr) waiter.Until(static_cast<int>(index / 2), [&] { return pipe->Drained(); });

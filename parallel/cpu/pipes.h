@@ -15,10 +15,10 @@ inline Need NeedOf(const Transfer& transfer) {
   return {transfer.peer, transfer.sending ? Need::Type::kRecv : Need::Type::kSend, transfer.number};
 }
 
-// Messages between the members of one group: through shared memory within the team, else MPI.
-class Network {
+// Messages between the members of one group: through shared memory within the host, else MPI.
+class Pipes {
  public:
-  Network(const Team& team, std::vector<mpi::Link> links);
+  Pipes(const Neighbours& neighbours, std::vector<mpi::Link> links);
 
   const mpi::Link& LinkTo(int member) const { return links_[member]; }
 
@@ -26,7 +26,7 @@ class Network {
   // one peer go in order.
   void Post(Transfer& transfer);
   // Does what it can without waiting, and returns whether that was anything. Throws MismatchError.
-  bool Advance(const WatchedGroup& group);
+  bool Advance(const GroupStatus& group);
   // Advances until all transfers are done.
   void Finish(Waiter& waiter);
 
@@ -49,7 +49,7 @@ class Network {
   }
   std::unique_ptr<Pipe> NewPipe(const Transfer& transfer) const;
 
-  const Team& team_;
+  const Neighbours& neighbours_;
   std::vector<mpi::Link> links_;
   std::vector<Slot> slots_;
   std::vector<Slot*> busy_;

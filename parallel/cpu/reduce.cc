@@ -155,8 +155,8 @@ namespace rankwise::internal {
 
 HWY_EXPORT(Reduce);
 
-void ReduceOnHost(const Reduction& reduction, std::span<const std::byte* const> sources,
-                  std::span<std::byte* const> destinations, int64_t bytes, size_t streamed) {
+void ReduceOnCpu(const Reduction& reduction, std::span<const std::byte* const> sources,
+                 std::span<std::byte* const> destinations, int64_t bytes, size_t streamed) {
   const size_t cached = destinations.size() - streamed;
   alignas(64) std::byte block[kReduceBlockBytes];
   for (int64_t done = 0; done < bytes;) {

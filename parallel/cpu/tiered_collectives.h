@@ -9,13 +9,13 @@
 
 namespace rankwise::internal {
 
-// Collectives of a group that has several teams: shared memory within each, MPI between them.
-// A rank that shares no memory is a team of one.
+// Collectives of a group that has several hosts: shared memory within each, MPI between them.
+// A rank that shares no memory is a host of one.
 class TieredCollectives final : public Collectives {
  public:
-  // `teams` lists each team's members, ascending.
-  TieredCollectives(std::vector<std::vector<int>> teams, int rank, const Team& team,
-                    Network& network);
+  // `hosts` lists each host's members, ascending.
+  TieredCollectives(std::vector<std::vector<int>> hosts, int rank, const Neighbours& neighbours,
+                    Pipes& pipes);
 
   int64_t InlineBytes(CallKind /*kind*/) const override {
     return ShmCollectives::kPayloadBytes / size();
@@ -32,26 +32,26 @@ class TieredCollectives final : public Collectives {
   static constexpr int64_t kTableBytes = 60 << 10;  // What MPI still sends at once over TCP.
 
   int size() const { return static_cast<int>(everyone_.size()); }
-  const std::vector<int>& TeamAt(int distance) const {
-    return teams_[(own_team_ + distance) % teams_.size()];
+  const std::vector<int>& HostAt(int distance) const {
+    return hosts_[(own_host_ + distance) % hosts_.size()];
   }
   template <class BytesBefore>
   Vote VoteAmongLeaders(Vote vote, const BytesBefore& bytes_before, Waiter& waiter);
   bool AllReduceWithVote(Vote vote, const Collective& call, Waiter& waiter);
   void AllReduceInTiers(const Collective& call, Waiter& waiter);
   void BroadcastInTiers(const Collective& call, Waiter& waiter);
-  void RunInTeam(Collective call, Waiter& waiter);
+  void RunOnHost(Collective call, Waiter& waiter);
 
-  std::vector<std::vector<int>> teams_;
+  std::vector<std::vector<int>> hosts_;
   std::vector<int> everyone_;
-  int own_team_ = 0;
-  int team_rank_ = 0;
-  int smallest_team_ = 0;
-  // Payloads lie team by team, starting with this rank's own.
+  int own_host_ = 0;
+  int local_rank_ = 0;
+  int fewest_on_a_host_ = 0;
+  // Payloads lie host by host, starting with this rank's own.
   std::vector<int> position_;
-  std::vector<int> members_before_;  // By a team's distance from this one.
+  std::vector<int> members_before_;  // By a host's distance from this one.
 
-  Network& network_;
+  Pipes& pipes_;
   FlatCollectives flat_;
   std::optional<ShmCollectives> local_;
   std::optional<mpi::Message> outgoing_;  // The vote, then the payloads that are known so far.

@@ -10,7 +10,7 @@ constexpr int64_t kInlineBytes = 16 << 10;
 
 }  // namespace
 
-void MpiPipe::Start(const Transfer& transfer) {
+void TransportPipe::Start(const Transfer& transfer) {
   posted_ = 0;
   matched_ = transfer.call == nullptr;
   if (matched_) return PostData(transfer);
@@ -26,7 +26,7 @@ void MpiPipe::Start(const Transfer& transfer) {
   own_notice_->Send(link_.To(transfer.sending ? kOfferTag : kReadyTag), kRecordBytes + payload);
 }
 
-Pipe::Progress MpiPipe::Advance(const Transfer& transfer) {
+Pipe::Progress TransportPipe::Advance(const Transfer& transfer) {
   if (!matched_) {
     if (!peer_notice_->Done() || !own_notice_->Done()) return Progress::kNone;
     if (Hash(PeerCall().signature) != Hash(transfer.call->signature)) return Progress::kMismatch;
@@ -44,7 +44,7 @@ Pipe::Progress MpiPipe::Advance(const Transfer& transfer) {
   return Progress::kSome;
 }
 
-void MpiPipe::PostData(const Transfer& transfer) {
+void TransportPipe::PostData(const Transfer& transfer) {
   const int64_t bytes = std::min(transfer.bytes - posted_, Request::kMaxBytes);
   if (transfer.sending) {
     data_.Send(link_.To(kDataTag), transfer.data + posted_, bytes);
@@ -54,7 +54,7 @@ void MpiPipe::PostData(const Transfer& transfer) {
   posted_ += bytes;
 }
 
-CallRecord MpiPipe::PeerCall() const {
+CallRecord TransportPipe::PeerCall() const {
   CallRecord record;
   std::memcpy(&record, peer_notice_->data(), kRecordBytes);
   return record;

@@ -22,9 +22,9 @@ struct Link {
 // A pipe through MPI. For a user's transfer both ends first exchange notices, so that each sees a
 // mismatch for itself and MPI is lent no buffer that the peer may never take. A short message
 // travels in the sender's notice.
-class MpiPipe final : public Pipe {
+class TransportPipe final : public Pipe {
  public:
-  explicit MpiPipe(const Link& link) : link_(link) {}
+  explicit TransportPipe(const Link& link) : link_(link) {}
 
   void Start(const Transfer& transfer) override;
   Progress Advance(const Transfer& transfer) override;

@@ -3,7 +3,7 @@
 namespace rankwise::internal {
 namespace {
 
-// The words that go with a rank's vote. Within one team, its offsets follow, and then its whole
+// The words that go with a rank's vote. Within one host, its offsets follow, and then its whole
 // input if that fits.
 enum Word : uint8_t { kBalance, kLongest, kOffsets };
 
@@ -24,9 +24,9 @@ uint64_t Balance(const Collective& call) {
 }  // namespace
 
 bool UnevenAllToAll::Run(Vote vote, Collective call, bool moves, Collectives& collectives,
-                         bool one_team, Waiter& waiter) {
+                         bool one_host, Waiter& waiter) {
   constexpr int64_t kWord = sizeof(int64_t);
-  const bool shares_offsets = moves && one_team;
+  const bool shares_offsets = moves && one_host;
   const int64_t head = kOffsets + (shares_offsets ? call.size : 0);
   const bool fits =
       shares_offsets && call.InputBytes() <= collectives.InlineBytes(call.kind) - head * kWord;
@@ -39,7 +39,7 @@ bool UnevenAllToAll::Run(Vote vote, Collective call, bool moves, Collectives& co
   if (fits) CopyBytes(payload.data() + head * kWord, call.input, call.InputBytes());
   vote.offer = fits ? 1 : 0;
   // Between very many ranks, not even two words of each fit in with the vote.
-  const bool with_vote = one_team || bytes <= collectives.InlineBytes(call.kind);
+  const bool with_vote = one_host || bytes <= collectives.InlineBytes(call.kind);
   std::vector<std::byte> gathered(with_vote ? 0 : bytes * call.size);
   if (with_vote) {
     vote = collectives.Open(vote, payload, bytes, waiter);

@@ -10,8 +10,8 @@ namespace rankwise::internal {
 class UnevenAllToAll {
  public:
   // Checks the tables and, if `moves`, moves the data. Returns false if the members disagree.
-  // `one_team` says that they all share memory.
-  bool Run(Vote vote, Collective call, bool moves, Collectives& collectives, bool one_team,
+  // `one_host` says that they all share memory.
+  bool Run(Vote vote, Collective call, bool moves, Collectives& collectives, bool one_host,
            Waiter& waiter);
 
  private:

@@ -4,9 +4,9 @@
 
 namespace rankwise::internal {
 
-CallTracker::CallTracker(Watchlist& watchlist, bool check_in_background,
+CallTracker::CallTracker(Health& health, bool check_in_background,
                          std::function<void()> throw_nccl_errors)
-    : watchlist_(watchlist), throw_nccl_errors_(std::move(throw_nccl_errors)) {
+    : health_(health), throw_nccl_errors_(std::move(throw_nccl_errors)) {
   for (Entry& entry : entries_) entry.calls.reserve(2);  // For a SendRecv.
   if (check_in_background)
     checker_.emplace("rankwise-check", [this](HelperThread& thread) { CheckAll(thread); });
@@ -21,7 +21,7 @@ std::optional<uint64_t> CallTracker::Begin(GroupState& group, std::span<const Ca
   };
   if (!has_room()) {
     Hurry();
-    AwaitEarlierCalls(watchlist_, nullptr, [&] {
+    AwaitEarlierCalls(health_, nullptr, [&] {
       if (Poll() < launched_ && !has_room()) LookForErrors();
       return has_room() || failed_;
     });
@@ -42,7 +42,7 @@ std::optional<uint64_t> CallTracker::Begin(GroupState& group, std::span<const Ca
 
 bool CallTracker::AwaitCheck(uint64_t number) {
   Hurry();
-  AwaitEarlierCalls(watchlist_, nullptr, [&] { return checked_ >= number; });
+  AwaitEarlierCalls(health_, nullptr, [&] { return checked_ >= number; });
   return !failed_;
 }
 
@@ -83,7 +83,7 @@ uint64_t CallTracker::Poll() {
     }
     // A call that this rank or a peer has aborted finishes too, over garbage.
     for (uint64_t number = finished_ + 1; number <= std::min(finished + 1, launched); ++number) {
-      WatchedGroup& group = At(number).group->watch();
+      GroupStatus& group = At(number).group->watch();
       if (!group.failed()) continue;
       group.set_interrupted();
       Fail(group.failure());
@@ -97,21 +97,21 @@ uint64_t CallTracker::Poll() {
 }
 
 void CallTracker::FailOldest(const Error& error) {
-  WatchedGroup& oldest = At(std::min<uint64_t>(finished_ + 1, launched_)).group->watch();
+  GroupStatus& oldest = At(std::min<uint64_t>(finished_ + 1, launched_)).group->watch();
   oldest.set_interrupted();
-  Fail(LocalFailure(watchlist_, oldest.members().name(), error));
+  Fail(LocalFailure(health_, oldest.members().name(), error));
 }
 
 void CallTracker::Fail(const Failure& failure) {
   std::call_once(failing_, [&] {
     failure_ = failure;
     // The groups first: a failure must be older than its delivery.
-    for (const auto& group : watchlist_.LiveGroups()) {
+    for (const auto& group : health_.LiveGroups()) {
       const bool unfinished = group->last_gpu_call() > finished_;
-      watchlist_.FailAndTell(*group, failure,
-                             unfinished ? group->members().ranks() : std::vector<int>());
+      health_.FailAndTell(*group, failure,
+                          unfinished ? group->members().ranks() : std::vector<int>());
     }
-    if (watchlist_.channel() != nullptr) watchlist_.channel()->PumpForMonitor();
+    if (health_.channel() != nullptr) health_.channel()->PumpForMonitor();
     failed_ = true;
   });
 }
@@ -155,9 +155,9 @@ void CallTracker::CheckNext() {
     }
     later_.push_back(&other.calls.front());
   }
-  watchlist_.SetGroupBeingChecked(&group.watch());
+  health_.SetGroupBeingChecked(&group.watch());
   const GroupState::Checked result = group.CheckInTurn(entry.turn, entry.calls, later_);
-  watchlist_.SetGroupBeingChecked(nullptr);
+  health_.SetGroupBeingChecked(nullptr);
   for (int i = 0; i <= result.extra; ++i) At(number + i).collectives = result.collectives + i;
   if (!result.agreed) Fail(group.watch().failure());
   if (!failed_) verified_ = number + result.extra;

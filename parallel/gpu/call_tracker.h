@@ -20,8 +20,7 @@ namespace rankwise::internal {
 class CallTracker {
  public:
   // `throw_nccl_errors` is called now and then, on another thread, while calls are unfinished.
-  CallTracker(Watchlist& watchlist, bool check_in_background,
-              std::function<void()> throw_nccl_errors);
+  CallTracker(Health& health, bool check_in_background, std::function<void()> throw_nccl_errors);
 
   // One thread at a time brackets the launch of each call with these. Begin() waits if the GPU or
   // the check is far behind, and gives nothing once a call has failed.
@@ -45,7 +44,7 @@ class CallTracker {
     return failed_.load(std::memory_order_acquire) ? &failure_ : nullptr;
   }
 
-  // Afterwards it holds no group, and calls neither CUDA nor the watchlist.
+  // Afterwards it holds no group, and calls neither CUDA nor the health.
   void Stop();
 
  private:
@@ -69,7 +68,7 @@ class CallTracker {
   bool HasFinished(uint64_t number);
   void WatchOldest();
 
-  Watchlist& watchlist_;
+  Health& health_;
   const std::function<void()> throw_nccl_errors_;
   std::vector<Entry> entries_ = std::vector<Entry>(kCapacity);
   std::vector<const CallData*> later_;

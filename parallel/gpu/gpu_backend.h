@@ -18,7 +18,7 @@ namespace rankwise::internal {
 
 class GroupState;
 class Observation;
-class Watchlist;
+class Health;
 
 // Calls that were enqueued together during a capture, without their tensors.
 struct CapturedCalls {
@@ -39,7 +39,7 @@ class GpuBackend {
   using GroupId = std::array<std::byte, 128>;
 
   // `check_in_background` is false where only the caller's thread may use MPI.
-  static std::shared_ptr<GpuBackend> Create(Watchlist& watchlist, bool check_in_background);
+  static std::shared_ptr<GpuBackend> Create(Health& health, bool check_in_background);
   virtual ~GpuBackend() = default;
 
   // One member makes the id, and then all join with it, which blocks until they have.

@@ -41,9 +41,9 @@ struct NcclGroup : GpuGroup {
 };
 
 // A call into NCCL that may never return, on a thread that can be left behind.
-class Errand {
+class DetachableThread {
  public:
-  explicit Errand(std::function<void()> body)
+  explicit DetachableThread(std::function<void()> body)
       : thread_(StartThread("rankwise-nccl", [done = done_, body = std::move(body)] {
           try {
             gpu::BindHelperThread();
@@ -53,7 +53,7 @@ class Errand {
           }
           *done = true;
         })) {}
-  ~Errand() { done() ? thread_.join() : thread_.detach(); }
+  ~DetachableThread() { done() ? thread_.join() : thread_.detach(); }
 
   bool done() const { return *done_; }
 
@@ -63,12 +63,11 @@ class Errand {
 };
 
 class NcclBackend : public GpuBackend,
-                    public gpu::StreamWatcher,
+                    public gpu::StreamVerifier,
                     public std::enable_shared_from_this<NcclBackend> {
  public:
-  NcclBackend(Watchlist& watchlist, bool check_in_background)
-      : watchlist_(watchlist),
-        tracker_(watchlist, check_in_background, [this] { ThrowNcclErrors(); }) {}
+  NcclBackend(Health& health, bool check_in_background)
+      : health_(health), tracker_(health, check_in_background, [this] { ThrowNcclErrors(); }) {}
 
   GroupId NewGroupId() override {
     gpu::Bind();
@@ -95,9 +94,9 @@ class NcclBackend : public GpuBackend,
     if (!group.comm || aborting_ || (stopped_ && group.captured)) return;
     const std::lock_guard lock(issue_mutex_);
     if (std::erase(comms_, group.comm) == 0) return;
-    std::list<Errand>& errands = group.captured ? departures_of_captured_ : departures_;
-    errands.remove_if(std::mem_fn(&Errand::done));
-    errands.emplace_back([comm = group.comm] { comm->Destroy(); });
+    std::list<DetachableThread>& threads = group.captured ? departures_of_captured_ : departures_;
+    threads.remove_if(std::mem_fn(&DetachableThread::done));
+    threads.emplace_back([comm = group.comm] { comm->Destroy(); });
   }
 
   Ticket Enqueue(GroupState& state, std::span<CallData> calls, Stream stream, bool detached,
@@ -187,7 +186,7 @@ class NcclBackend : public GpuBackend,
   void Synchronize(Ticket ticket) override {
     if (IsComplete(ticket)) return;
     HurryChecks();
-    AwaitEarlierCalls(watchlist_, nullptr, [&] { return IsComplete(ticket); });
+    AwaitEarlierCalls(health_, nullptr, [&] { return IsComplete(ticket); });
   }
 
   void HurryChecks() override { tracker_.Hurry(); }
@@ -198,21 +197,21 @@ class NcclBackend : public GpuBackend,
 
   void AwaitStream(const std::function<bool()>& is_idle) override {
     HurryChecks();
-    AwaitEarlierCalls(watchlist_, nullptr, [&] {
+    AwaitEarlierCalls(health_, nullptr, [&] {
       ThrowIfFailed();
       return is_idle();
     });
     // Only a call that has finished can have written anything. A later one may wait for a peer that
     // is waiting for this thread.
     const uint64_t needed = std::max<uint64_t>(tracker_.Poll(), last_captured_);
-    AwaitEarlierCalls(watchlist_, nullptr, [&] {
+    AwaitEarlierCalls(health_, nullptr, [&] {
       ThrowIfFailed();
       return tracker_.verified() >= needed;
     });
   }
 
   void Stop(bool failed) override {
-    gpu::SetStreamWatcher(nullptr);
+    gpu::SetStreamVerifier(nullptr);
     tracker_.Stop();
     stopped_ = true;
     if (!failed) return;
@@ -225,7 +224,7 @@ class NcclBackend : public GpuBackend,
 
   void AwaitDepartures() override {
     for (Backoff backoff(Backoff::Style::kSleep); !departures_.empty(); backoff.Pause()) {
-      departures_.remove_if(std::mem_fn(&Errand::done));
+      departures_.remove_if(std::mem_fn(&DetachableThread::done));
     }
   }
 
@@ -295,7 +294,7 @@ class NcclBackend : public GpuBackend,
   // Aborting releases the streams over garbage, so it waits until the program is being told.
   [[noreturn]] void ThrowFailure() {
     if (!stopped_) {
-      watchlist_.NoteDelivery();
+      health_.NoteDelivery();
       StartAbort();
     }
     tracker_.failure()->Throw();
@@ -305,7 +304,7 @@ class NcclBackend : public GpuBackend,
     std::call_once(abort_once_, [&] {
       aborting_ = true;
       abort_.emplace([self = shared_from_this()] {
-        const Watchdog watchdog(kForever, kAbortLimit, [] { return "NCCL's abort is stuck"; });
+        const Deadline watchdog(kForever, kAbortLimit, [] { return "NCCL's abort is stuck"; });
         // It may also release the peers' kernels, so they must have heard of the failure by then.
         std::this_thread::sleep_for(kNewsTakes);
         const std::lock_guard lock(self->issue_mutex_);  // No thread may be inside NCCL.
@@ -314,7 +313,7 @@ class NcclBackend : public GpuBackend,
     });
   }
 
-  Watchlist& watchlist_;  // Only until Stop().
+  Health& health_;  // Only until Stop().
   std::atomic<bool> stopped_ = false;
 
   // NCCL allows no parallel launches on one device. A caller that waits under it polls for errors.
@@ -326,20 +325,20 @@ class NcclBackend : public GpuBackend,
   uint64_t last_capture_ = 0;
   std::atomic<uint64_t> last_captured_ = 0;
 
-  std::list<Errand> departures_;
-  std::list<Errand> departures_of_captured_;
+  std::list<DetachableThread> departures_;
+  std::list<DetachableThread> departures_of_captured_;
   std::once_flag abort_once_;
   std::atomic<bool> aborting_ = false;
-  std::optional<Errand> abort_;
+  std::optional<DetachableThread> abort_;
   CallTracker tracker_;
 };
 
 }  // namespace
 
-std::shared_ptr<GpuBackend> GpuBackend::Create(Watchlist& watchlist, bool check_in_background) {
+std::shared_ptr<GpuBackend> GpuBackend::Create(Health& health, bool check_in_background) {
   gpu::Bind();
-  auto backend = std::make_shared<NcclBackend>(watchlist, check_in_background);
-  gpu::SetStreamWatcher(backend);
+  auto backend = std::make_shared<NcclBackend>(health, check_in_background);
+  gpu::SetStreamVerifier(backend);
   return backend;
 }
 

@@ -3,8 +3,7 @@
 
 namespace rankwise::internal {
 
-std::shared_ptr<GpuBackend> GpuBackend::Create(Watchlist& /*watchlist*/,
-                                               bool /*check_in_background*/) {
+std::shared_ptr<GpuBackend> GpuBackend::Create(Health& /*health*/, bool /*check_in_background*/) {
   Throw<RuntimeError>("this Rankwise was built without CUDA");
 }
 

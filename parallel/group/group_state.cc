@@ -15,7 +15,7 @@ namespace {
 constexpr int64_t kWakeWorkerFromBytes = 512 << 10;
 
 struct PostedTurn {
-  uint64_t group = WatchedGroup::kCreationId;  // For none.
+  uint64_t group = GroupStatus::kCreationId;  // For none.
   uint64_t turn = 0;
 };
 constinit thread_local PostedTurn threads_last_post;
@@ -42,7 +42,7 @@ void GroupState::ThrowClosed() const {
 inline void GroupState::RequireUsable() {
   RequireOpen();
   if (gpu_) gpu_->ThrowIfFailed();
-  if (watch_->failed()) watch_->watchlist().Deliver(*watch_);
+  if (watch_->failed()) watch_->health().Deliver(*watch_);
   if (needs_mpi_thread_ && !fabric_.session->ThisThreadMayCall()) {
     mpi::Session::ThrowNeedsThreads("a call from a thread other than the job's");
   }
@@ -56,20 +56,20 @@ void GroupState::NoteWaitFor(uint64_t number) {
 // A thread's calls meet their peers in the order it makes them, in whatever group. So a program
 // that would deadlock with long messages, or on NCCL, does so with short ones too.
 void GroupState::ConcludeThreadsLastPost() {
-  if (threads_last_post.group == WatchedGroup::kCreationId || closed_) return;
+  if (threads_last_post.group == GroupStatus::kCreationId || closed_) return;
   RefuseForkedChild();
   const PostedTurn post = std::exchange(threads_last_post, {});
   std::shared_ptr<GroupState> other;
   if (post.group != watch_->id()) {
-    const std::shared_ptr<WatchedGroup> watch = watch_->watchlist().Find(post.group);
+    const std::shared_ptr<GroupStatus> watch = watch_->health().Find(post.group);
     other = watch ? watch->state() : nullptr;
     if (!other) return;
   }
   GroupState& group = other ? *other : *this;
   if (group.posted_turn_ != post.turn) return;
   group.AwaitTurn(post.turn + 1);
-  const WatchedGroup& watch = group.watch();
-  if (watch.failed() && watch.watchlist().IsUndelivered(watch))
+  const GroupStatus& watch = group.watch();
+  if (watch.failed() && watch.health().IsUndelivered(watch))
     group.ThrowIfFailed({.number = post.turn});
 }
 
@@ -120,11 +120,11 @@ void GroupState::RunInNextTurn(const Body& body) {
     ThrowClosed();
   }
   if (!InTurn(number, [&] {
-        Waiter waiter(*watch_, watch_->watchlist().style());
+        Waiter waiter(*watch_, watch_->health().style());
         body(waiter);
       })) {
     if (gpu_) gpu_->ThrowIfFailed();
-    watch_->watchlist().Deliver(*watch_);
+    watch_->health().Deliver(*watch_);
   }
   NoteWaitFor(number);
 }
@@ -248,13 +248,13 @@ bool GroupState::RunQueued(uint64_t before, Backoff::Style style) {
 template <class Ready>
 void GroupState::RunQueuedUntil(uint64_t before, const Ready& ready) {
   const auto run = [&] {
-    while (!ready() && RunQueued(before, watch_->watchlist().style())) {
+    while (!ready() && RunQueued(before, watch_->health().style())) {
     }
     return ready();
   };
   if (run()) return;
   if (gpu_) gpu_->HurryChecks();
-  AwaitEarlierCalls(watch_->watchlist(), watch_.get(), run);
+  AwaitEarlierCalls(watch_->health(), watch_.get(), run);
 }
 
 void GroupState::AwaitTurn(uint64_t number) {
@@ -346,7 +346,7 @@ void GroupState::ThrowIfFailed(Ticket ticket) const {
   if (open_transfers_ ? !open_transfers_->HasFailed(ticket.number) : first_failed_ > ticket.number)
     return;
   if (closed_) watch_->failure().Throw();
-  watch_->watchlist().Deliver(*watch_);
+  watch_->health().Deliver(*watch_);
 }
 
 void GroupState::Wait(Ticket ticket, Stream stream) {
@@ -383,7 +383,7 @@ void GroupState::SynchronizeAll() {
   RequireOpen();
   if (gpu_) gpu_->Synchronize({.number = last_gpu_ticket_, .location = Location::kGpu});
   AwaitAll();
-  if (watch_->failed()) watch_->watchlist().Deliver(*watch_);
+  if (watch_->failed()) watch_->health().Deliver(*watch_);
 }
 
 bool GroupState::IsIdle() const {
@@ -393,7 +393,7 @@ bool GroupState::IsIdle() const {
 
 void GroupState::Settle() {
   AwaitAll();
-  AwaitEarlierCalls(watch_->watchlist(), nullptr, [&] { return IsIdle(); });
+  AwaitEarlierCalls(watch_->health(), nullptr, [&] { return IsIdle(); });
 }
 
 std::shared_ptr<Storage> GroupState::AllocateShared(int64_t bytes) {
@@ -431,13 +431,13 @@ void GroupState::Close(std::optional<CallSite> site) {
   AwaitTurn(number);
   lock.lock();  // Waits out a ConcludeInBackground(). Later ones find nothing to do.
   lock.unlock();
-  const std::unique_ptr<HostBackend> host = std::move(host_);
+  const std::unique_ptr<CpuBackend> host = std::move(host_);
   // At the job's end the memory is not used again, so peers may go on reading it.
   if (!site && fabric_.arena) fabric_.arena->StopReuse();
   InTurn(number, [&] {
     if (!site) return;
     watch_->BeginCall({.kind = CallKind::kDestroyGroup}, *site);
-    Waiter waiter(*watch_, watch_->watchlist().style());
+    Waiter waiter(*watch_, watch_->health().style());
     host->Drain(waiter);
   });
   worker_.reset();

@@ -23,16 +23,16 @@ namespace rankwise::internal {
 // Each call takes a number, and has the host backend to itself when its turn comes. A blocking call
 // takes its turn on the caller's thread, an asynchronous one on the group's worker or in a Wait(),
 // and the check of a call on the GPU on the checker's thread. A group that overlaps its transfers
-// has no turns, and leaves its calls to OpenTransfers.
+// has no turns, and leaves its calls to TransferLane.
 //
 // A call that only sends a little is posted: it returns, but keeps its turn. Whoever next needs the
 // turn concludes it, or else the worker, when the monitor asks.
 class GroupState : public std::enable_shared_from_this<GroupState> {
  public:
   struct Parts {
-    std::shared_ptr<WatchedGroup> watch;
-    HostFabric& fabric;
-    std::unique_ptr<HostBackend> host;
+    std::shared_ptr<GroupStatus> watch;
+    CpuFabric& fabric;
+    std::unique_ptr<CpuBackend> host;
     std::shared_ptr<GpuBackend> gpu;      // Null unless the target is the GPU.
     std::unique_ptr<GpuGroup> gpu_group;  // Null too if the group is host-only.
     bool host_only;
@@ -44,7 +44,7 @@ class GroupState : public std::enable_shared_from_this<GroupState> {
   // These stay valid after Close().
   const Group& members() const { return watch_->members(); }
   int rank() const { return watch_->rank(); }
-  WatchedGroup& watch() const { return *watch_; }
+  GroupStatus& watch() const { return *watch_; }
   bool host_only() const { return host_only_; }
 
   void Run(std::span<CallData> calls, Stream stream);
@@ -124,10 +124,10 @@ class GroupState : public std::enable_shared_from_this<GroupState> {
   void Post(CallData& call);
   void ThrowIfFailed(Ticket ticket) const;
 
-  const std::shared_ptr<WatchedGroup> watch_;
+  const std::shared_ptr<GroupStatus> watch_;
   const bool host_only_;
-  HostFabric& fabric_;
-  std::unique_ptr<HostBackend> host_;
+  CpuFabric& fabric_;
+  std::unique_ptr<CpuBackend> host_;
   std::shared_ptr<GpuBackend> gpu_;
   std::unique_ptr<GpuGroup> gpu_group_;
   const bool needs_mpi_thread_;  // Only the thread that made the job may call.
@@ -147,7 +147,7 @@ class GroupState : public std::enable_shared_from_this<GroupState> {
   std::atomic<uint64_t> started_ = 0;
   bool has_second_core_ = false;
   std::optional<HelperThread> worker_;  // Started at first need.
-  std::optional<OpenTransfers> open_transfers_;
+  std::optional<TransferLane> open_transfers_;
 };
 
 }  // namespace rankwise::internal

@@ -5,25 +5,25 @@
 
 namespace rankwise::internal {
 
-Failure BestCause(const WatchedGroup& group, const std::exception& error) {
+Failure BestCause(const GroupStatus& group, const std::exception& error) {
   const Clock::time_point deadline = Clock::now() + std::chrono::milliseconds(500);
-  AwaitEarlierCalls(group.watchlist(), &group,
+  AwaitEarlierCalls(group.health(), &group,
                     [&] { return group.failed() || Clock::now() > deadline; });
   return group.failed() ? group.failure()
-                        : LocalFailure(group.watchlist(), group.members().name(), error);
+                        : LocalFailure(group.health(), group.members().name(), error);
 }
 
-void FailByCall(WatchedGroup& group, const Signature& call, const std::exception& error) {
+void FailByCall(GroupStatus& group, const Signature& call, const std::exception& error) {
   if (group.failed()) return;
   if (dynamic_cast<const MismatchError*>(&error) == nullptr) {
-    return group.watchlist().Fail(group, BestCause(group, error));
+    return group.health().Fail(group, BestCause(group, error));
   }
   // A call on the GPU has returned long since, so one rank prints this right away.
   const bool on_gpu = call.location == Location::kGpu;
   const bool speaks = IsTransfer(call.kind) ? call.kind == CallKind::kRecv : group.rank() == 0;
   if (on_gpu && speaks) Log(error.what());
-  group.watchlist().Fail(group,
-                         {Failure::Type::kMismatch, error.what(), /*printed=*/on_gpu || !speaks});
+  group.health().Fail(group,
+                      {Failure::Type::kMismatch, error.what(), /*printed=*/on_gpu || !speaks});
 }
 
 }  // namespace rankwise::internal

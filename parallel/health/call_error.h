@@ -9,9 +9,9 @@ namespace rankwise::internal {
 
 // An error of a transport is often just the first sign of a mismatch or a peer's death, which say
 // more. So this waits a moment for the group to fail by itself.
-Failure BestCause(const WatchedGroup& group, const std::exception& error);
+Failure BestCause(const GroupStatus& group, const std::exception& error);
 
 // Fails the group, unless it has failed already.
-void FailByCall(WatchedGroup& group, const Signature& call, const std::exception& error);
+void FailByCall(GroupStatus& group, const Signature& call, const std::exception& error);
 
 }  // namespace rankwise::internal

@@ -17,7 +17,7 @@ constexpr size_t kMaxCycleLines = 12;
 
 // Whether this rank is still in the very call that the asker waits in. Then the asker cannot finish
 // before the ranks that this one waits for have arrived.
-bool InSameCall(const WatchedGroup& group, const Wait& wait, const Probe& probe) {
+bool InSameCall(const GroupStatus& group, const Wait& wait, const Probe& probe) {
   if (!wait.IsCreation()) {
     return probe.need.type == Need::Type::kCollective && wait.IsCollective() &&
            wait.call.collectives == probe.need.number;
@@ -28,7 +28,7 @@ bool InSameCall(const WatchedGroup& group, const Wait& wait, const Probe& probe)
 
 }  // namespace
 
-void Prober::Watch(const WatchedGroup& group, const Wait& wait) {
+void DeadlockDetector::Watch(const GroupStatus& group, const Wait& wait) {
   const Clock::time_point now = Clock::now();
   if (wait.needs.empty() || now - wait.call.started < kFirstProbeAfter) return;
   Probed& probed = probed_[group.id()];
@@ -36,16 +36,16 @@ void Prober::Watch(const WatchedGroup& group, const Wait& wait) {
   if (now - probed.last < kProbeEvery) return;
   probed.last = now;
   Probe probe;
-  probe.origin = watchlist_.rank();
+  probe.origin = health_.rank();
   probe.origin_group = group.id();
   probe.origin_serial = wait.call.serial;
   Pass(std::move(probe), group, wait);
 }
 
-void Prober::Pass(Probe probe, const WatchedGroup& group, const Wait& wait) const {
+void DeadlockDetector::Pass(Probe probe, const GroupStatus& group, const Wait& wait) const {
   // Following every need of every rank on the way would multiply the probes.
   const size_t count = probe.visited.size() < kBranchingHops ? wait.needs.size() : 1;
-  probe.asker = watchlist_.rank();
+  probe.asker = health_.rank();
   probe.visited.push_back(probe.asker);
   probe.group = group.id();
   probe.on_gpu = wait.call.record.signature.location == Location::kGpu;
@@ -53,101 +53,99 @@ void Prober::Pass(Probe probe, const WatchedGroup& group, const Wait& wait) cons
   probe.creation = wait.creation;
   for (const Need& need : std::span(wait.needs).first(count)) {
     probe.need = need;
-    watchlist_.Send(group.members().ToWorldRank(need.peer), probe);
+    health_.Send(group.members().ToWorldRank(need.peer), probe);
   }
 }
 
-void Prober::Handle(Probe probe) {
-  const std::shared_ptr<WatchedGroup> group = watchlist_.Find(probe.group);
+void DeadlockDetector::Handle(Probe probe) {
+  const std::shared_ptr<GroupStatus> group = health_.Find(probe.group);
   if (!group) return;
   if (group->failed()) {
-    return watchlist_.Send(probe.asker, Verdict{group->id(), group->failure().ForPeers()});
+    return health_.Send(probe.asker, GroupFailure{group->id(), group->failure().ForPeers()});
   }
   // Read before the counts: a rank that has left will not add to them.
   const std::optional<std::string> departure =
-      group->retired() ? "has destroyed the group" : watchlist_.departure();
+      group->retired() ? "has destroyed the group" : health_.departure();
   const int asker = *group->members().ToGroupRank(probe.asker);
   const bool arrived = group->HasMet(asker, probe.need);
-  const bool creates = group->id() == WatchedGroup::kCreationId;
+  const bool creates = group->id() == GroupStatus::kCreationId;
   if (creates && !arrived && probe.dispute.empty()) NoteEarlierGroup(probe);
   if (!arrived && departure) {
     return probe.dispute.empty() ? ReportDeparture(*group, probe, *departure)
                                  : SettleDispute(probe);
   }
 
-  const std::shared_ptr<WatchedGroup> blocker = arrived ? group : FindBlocker(group, probe);
+  const std::shared_ptr<GroupStatus> blocker = arrived ? group : FindBlocker(group, probe);
   const std::optional<Wait> wait = blocker ? blocker->HostWait() : std::nullopt;
   if (!wait || wait->needs.empty() || arrived != group->HasMet(asker, probe.need)) return;
   if (!arrived) {
-    probe.lines.push_back(fmt::format("{} waits for rank {} in {}", watchlist_.Locate(probe.asker),
-                                      watchlist_.rank(), probe.call));
+    probe.lines.push_back(fmt::format("{} waits for rank {} in {}", health_.Locate(probe.asker),
+                                      health_.rank(), probe.call));
   } else if (!InSameCall(*group, *wait, probe)) {
     return;
   } else if (creates && wait->creation != probe.creation) {
     return ReportOtherCreation(*group, *wait, probe);
   }
-  if (probe.origin == watchlist_.rank()) {
+  if (probe.origin == health_.rank()) {
     if (blocker->id() == probe.origin_group && wait->call.serial == probe.origin_serial &&
         !probe.lines.empty()) {
       ReportCycle(*blocker, *wait, probe);
     }
-  } else if (watchlist_.rank() > probe.origin &&
-             std::ranges::count(probe.visited, watchlist_.rank()) == 0) {
+  } else if (health_.rank() > probe.origin &&
+             std::ranges::count(probe.visited, health_.rank()) == 0) {
     Pass(std::move(probe), *blocker, *wait);
   }
 }
 
-void Prober::ReportDeparture(WatchedGroup& group, const Probe& probe,
-                             const std::string& how) const {
+void DeadlockDetector::ReportDeparture(GroupStatus& group, const Probe& probe,
+                                       const std::string& how) const {
   const Failure failure = {
       Failure::Type::kPeer,
-      Message("{} {}, but rank {} needs it for {}\n  rank {}: {}",
-              watchlist_.Locate(watchlist_.rank()), how, probe.asker, probe.call, watchlist_.rank(),
-              DescribeActivity(watchlist_.ledger()))};
-  const bool creates = group.id() == WatchedGroup::kCreationId;
-  watchlist_.FailAndTell(group, failure, creates ? probe.creation.ranks : group.members().ranks());
+      Message("{} {}, but rank {} needs it for {}\n  rank {}: {}", health_.Locate(health_.rank()),
+              how, probe.asker, probe.call, health_.rank(), DescribeActivity(health_.ledger()))};
+  const bool creates = group.id() == GroupStatus::kCreationId;
+  health_.FailAndTell(group, failure, creates ? probe.creation.ranks : group.members().ranks());
 }
 
-void Prober::ReportOtherCreation(WatchedGroup& creations, const Wait& wait,
-                                 const Probe& probe) const {
+void DeadlockDetector::ReportOtherCreation(GroupStatus& creations, const Wait& wait,
+                                           const Probe& probe) const {
   std::vector<int> ranks = probe.creation.ranks;
   ranks.insert(ranks.end(), wait.creation.ranks.begin(), wait.creation.ranks.end());
-  const std::string text = ReportCreationMismatch(
-      watchlist_, probe.asker, probe.call, probe.creation, creations.Describe(wait), wait.creation);
-  watchlist_.FailAndTell(creations, {Failure::Type::kMismatch, text}, ranks);
+  const std::string text = ReportCreationMismatch(health_, probe.asker, probe.call, probe.creation,
+                                                  creations.Describe(wait), wait.creation);
+  health_.FailAndTell(creations, {Failure::Type::kMismatch, text}, ranks);
 }
 
 // This rank may have made the asker's group without it. That is no fault while it may yet destroy
 // that group and make another of the same name.
-void Prober::NoteEarlierGroup(Probe& probe) const {
-  for (const std::shared_ptr<WatchedGroup>& group : watchlist_.LiveGroups()) {
+void DeadlockDetector::NoteEarlierGroup(Probe& probe) const {
+  for (const std::shared_ptr<GroupStatus>& group : health_.LiveGroups()) {
     if (group->id() == probe.group || group->members().name() != probe.creation.name) continue;
     const Creation own = {probe.creation.name, group->members().ranks()};
     if (own.ranks == probe.creation.ranks) continue;
     probe.disputant = probe.asker;
-    probe.dispute = ReportCreationMismatch(watchlist_, probe.asker, probe.call, probe.creation,
+    probe.dispute = ReportCreationMismatch(health_, probe.asker, probe.call, probe.creation,
                                            Describe(own) + ", made earlier", own);
   }
 }
 
-void Prober::SettleDispute(const Probe& probe) const {
-  watchlist_.Send(probe.disputant,
-                  Verdict{WatchedGroup::kCreationId, {Failure::Type::kMismatch, probe.dispute}});
+void DeadlockDetector::SettleDispute(const Probe& probe) const {
+  health_.Send(probe.disputant,
+               GroupFailure{GroupStatus::kCreationId, {Failure::Type::kMismatch, probe.dispute}});
 }
 
 // The group whose current call keeps this rank from making the call that is needed of it.
-std::shared_ptr<WatchedGroup> Prober::FindBlocker(const std::shared_ptr<WatchedGroup>& needed,
-                                                  Probe& probe) const {
+std::shared_ptr<GroupStatus> DeadlockDetector::FindBlocker(
+    const std::shared_ptr<GroupStatus>& needed, Probe& probe) const {
   if (needed->HostWait() && !needed->overlaps()) return needed;
-  if (std::shared_ptr<WatchedGroup> checked = watchlist_.GroupBeingChecked();
-      checked && probe.on_gpu) {
+  if (std::shared_ptr<GroupStatus> checked = health_.GroupBeingChecked(); checked && probe.on_gpu) {
     return checked;
   }
   probe.proven = false;
-  return watchlist_.GroupThatBlocks(needed->last_caller());
+  return health_.GroupThatBlocks(needed->last_caller());
 }
 
-void Prober::ReportCycle(WatchedGroup& group, const Wait& wait, const Probe& probe) {
+void DeadlockDetector::ReportCycle(GroupStatus& group, const Wait& wait, const Probe& probe) {
   if (!probe.dispute.empty()) return SettleDispute(probe);
   Probed& probed = probed_[group.id()];
   if (probed.serial != wait.call.serial || !probed.cycle.empty()) return;
@@ -168,10 +166,10 @@ void Prober::ReportCycle(WatchedGroup& group, const Wait& wait, const Probe& pro
   }
   Log(text);
   std::vector<int> ranks = RanksInvolved(group, wait);
-  watchlist_.FailAndTell(group, {Failure::Type::kMismatch, text, /*printed=*/true}, ranks);
+  health_.FailAndTell(group, {Failure::Type::kMismatch, text, /*printed=*/true}, ranks);
 }
 
-std::string Prober::CycleOf(const WatchedGroup& group, const Wait& wait) const {
+std::string DeadlockDetector::CycleOf(const GroupStatus& group, const Wait& wait) const {
   const auto probed = probed_.find(group.id());
   const bool current = probed != probed_.end() && probed->second.serial == wait.call.serial;
   return current ? probed->second.cycle : "";

@@ -13,16 +13,16 @@ namespace rankwise::internal {
 // A waiting rank sends a probe to each rank that it needs. One that has not made the needed call,
 // and is itself blocked, passes the probe on. A probe that comes back to the very wait that sent it
 // has found a cycle. Probes pass only through higher ranks, so each cycle is found by its lowest.
-class Prober {
+class DeadlockDetector {
  public:
-  explicit Prober(Watchlist& watchlist) : watchlist_(watchlist) {}
+  explicit DeadlockDetector(Health& health) : health_(health) {}
 
-  void Watch(const WatchedGroup& group, const Wait& wait);
-  void Forget(const WatchedGroup& group) { probed_.erase(group.id()); }
+  void Watch(const GroupStatus& group, const Wait& wait);
+  void Forget(const GroupStatus& group) { probed_.erase(group.id()); }
   void Handle(Probe probe);
 
   // The report of a cycle that this wait is in, or nothing.
-  std::string CycleOf(const WatchedGroup& group, const Wait& wait) const;
+  std::string CycleOf(const GroupStatus& group, const Wait& wait) const;
 
  private:
   struct Probed {
@@ -31,16 +31,16 @@ class Prober {
     std::string cycle;
   };
 
-  void Pass(Probe probe, const WatchedGroup& group, const Wait& wait) const;
-  void ReportDeparture(WatchedGroup& group, const Probe& probe, const std::string& how) const;
-  void ReportOtherCreation(WatchedGroup& creations, const Wait& wait, const Probe& probe) const;
+  void Pass(Probe probe, const GroupStatus& group, const Wait& wait) const;
+  void ReportDeparture(GroupStatus& group, const Probe& probe, const std::string& how) const;
+  void ReportOtherCreation(GroupStatus& creations, const Wait& wait, const Probe& probe) const;
   void NoteEarlierGroup(Probe& probe) const;
   void SettleDispute(const Probe& probe) const;
-  std::shared_ptr<WatchedGroup> FindBlocker(const std::shared_ptr<WatchedGroup>& needed,
-                                            Probe& probe) const;
-  void ReportCycle(WatchedGroup& group, const Wait& wait, const Probe& probe);
+  std::shared_ptr<GroupStatus> FindBlocker(const std::shared_ptr<GroupStatus>& needed,
+                                           Probe& probe) const;
+  void ReportCycle(GroupStatus& group, const Wait& wait, const Probe& probe);
 
-  Watchlist& watchlist_;
+  Health& health_;
   std::map<uint64_t, Probed> probed_;  // By group.
 };
 

@@ -19,33 +19,33 @@ std::string Describe(const Creation& creation) {
                                                 : "");
 }
 
-WatchedGroup::WatchedGroup(Watchlist& watchlist, uint64_t id, Group members, int rank,
-                           Ledger::Slot& slot, Seconds timeout)
-    : watchlist_(watchlist),
+GroupStatus::GroupStatus(Health& health, uint64_t id, Group members, int rank, Ledger::Slot& slot,
+                         Seconds timeout)
+    : health_(health),
       id_(id),
       members_(std::move(members)),
       rank_(rank),
-      ledger_(watchlist.ledger()),
+      ledger_(health.ledger()),
       slot_(slot),
       timeout_(timeout),
       transfers_(2 * members_.size()),
       caller_(std::this_thread::get_id()) {}
 
-void WatchedGroup::BeginCall(const Signature& call, CallSite site) {
+void GroupStatus::BeginCall(const Signature& call, CallSite site) {
   call_.record.Update(call, site, call_file_);
   ++call_.serial;
   if (call.kind < CallKind::kRecv) CountCollectives(1);
   unpublished_ = true;
 }
 
-void WatchedGroup::WriteLedger() {
+void GroupStatus::WriteLedger() {
   unpublished_ = false;
   call_.started = CoarseNow();
   slot_.call.Write(call_);
   ledger_.MarkLatest(slot_);
 }
 
-void WatchedGroup::BeginCreation(const Creation& creation, CallSite site) {
+void GroupStatus::BeginCreation(const Creation& creation, CallSite site) {
   const std::lock_guard lock(mutex_);
   creation_ = creation;
   for (const int member : creation.ranks) CountTransfer(member, /*sending=*/true);
@@ -53,34 +53,34 @@ void WatchedGroup::BeginCreation(const Creation& creation, CallSite site) {
   PublishCall();
 }
 
-void WatchedGroup::CountCollectives(int count) {
+void GroupStatus::CountCollectives(int count) {
   collectives_.store(call_.collectives += count, std::memory_order_release);
 }
 
-std::shared_ptr<GroupState> WatchedGroup::state() const {
+std::shared_ptr<GroupState> GroupStatus::state() const {
   const std::lock_guard lock(mutex_);
   return state_.lock();
 }
 
-void WatchedGroup::set_state(const std::shared_ptr<GroupState>& state) {
+void GroupStatus::set_state(const std::shared_ptr<GroupState>& state) {
   const std::lock_guard lock(mutex_);
   state_ = state;
 }
 
-void WatchedGroup::SetNeeds(std::vector<Need> needs) {
+void GroupStatus::SetNeeds(std::vector<Need> needs) {
   slot_.awaited = needs.empty() ? -1 : members_.ToWorldRank(needs.front().peer);
   const std::lock_guard lock(mutex_);
   needs_ = std::move(needs);
   needs_serial_ = call_.serial;
 }
 
-void WatchedGroup::SetDeviceWait(std::optional<Ledger::CallEntry> call) {
+void GroupStatus::SetDeviceWait(std::optional<Ledger::CallEntry> call) {
   const std::lock_guard lock(mutex_);
   device_call_ = call;
   if (!retired_) slot_.device_call.Write(call.value_or(Ledger::CallEntry()));
 }
 
-std::optional<Wait> WatchedGroup::HostWait() const {
+std::optional<Wait> GroupStatus::HostWait() const {
   const std::lock_guard lock(mutex_);
   const std::optional<Ledger::CallEntry> call = retired_ ? std::nullopt : slot_.call.Read();
   if (!call || call->serial <= slot_.ended_serial) return std::nullopt;
@@ -89,34 +89,34 @@ std::optional<Wait> WatchedGroup::HostWait() const {
               .creation = creation_};
 }
 
-std::optional<Wait> WatchedGroup::OldestWait() const {
+std::optional<Wait> GroupStatus::OldestWait() const {
   std::optional<Wait> wait = HostWait();
   const std::lock_guard lock(mutex_);
   if (!device_call_ || (wait && wait->call.started < device_call_->started)) return wait;
   return Wait{.call = *device_call_, .on_device = true};
 }
 
-bool WatchedGroup::HasMet(int asker, const Need& need) const {
+bool GroupStatus::HasMet(int asker, const Need& need) const {
   if (need.type == Need::Type::kCollective) return collectives_ >= need.number;
   const uint32_t count = transfers_[2 * asker + (need.type == Need::Type::kSend ? 1 : 0)];
   return static_cast<int32_t>(count - need.number) >= 0;  // The counts wrap.
 }
 
-std::string WatchedGroup::Describe(const Wait& wait) const {
+std::string GroupStatus::Describe(const Wait& wait) const {
   if (!wait.IsCreation()) {
     return fmt::format("{} in group \"{}\"", internal::Describe(wait.call.record), members_.name());
   }
   return fmt::format("{} at {}", internal::Describe(wait.creation), DescribeSite(wait.call.record));
 }
 
-const Ledger::Slot& WatchedGroup::Retire() {
+const Ledger::Slot& GroupStatus::Retire() {
   const std::lock_guard lock(mutex_);
   retired_ = true;
   slot_.device_call.Write({});
   return slot_;
 }
 
-bool WatchedGroup::SetFailure(const Failure& failure) {
+bool GroupStatus::SetFailure(const Failure& failure) {
   const std::lock_guard lock(mutex_);
   if (failed_) return false;
   failure_ = failure;

@@ -15,7 +15,7 @@
 namespace rankwise::internal {
 
 class GroupState;
-class Watchlist;
+class Health;
 
 // What a waiting call needs of one member: that it begins its collective of this number, or its
 // send to this rank or receive from it.
@@ -54,14 +54,14 @@ struct Wait {
 //
 // The making of groups is watched as a group of all ranks too. There, two ranks count each group
 // that both are to be in as one send to the other.
-class WatchedGroup {
+class GroupStatus {
  public:
   static constexpr uint64_t kCreationId = 0;
 
-  WatchedGroup(Watchlist& watchlist, uint64_t id, Group members, int rank, Ledger::Slot& slot,
-               Seconds timeout);
+  GroupStatus(Health& health, uint64_t id, Group members, int rank, Ledger::Slot& slot,
+              Seconds timeout);
 
-  Watchlist& watchlist() const { return watchlist_; }
+  Health& health() const { return health_; }
   uint64_t id() const { return id_; }
   const Group& members() const { return members_; }
   int rank() const { return rank_; }
@@ -116,7 +116,7 @@ class WatchedGroup {
   // These two are valid once it has failed.
   const Failure& failure() const { return failure_; }
   Clock::time_point failed_at() const { return failed_at_; }
-  // Only the first counts; returns whether this was it. Use Watchlist::Fail().
+  // Only the first counts; returns whether this was it. Use Health::Fail().
   bool SetFailure(const Failure& failure);
   // Whether the failure has cut short a call that the program has made.
   bool interrupted() const { return interrupted_; }
@@ -125,7 +125,7 @@ class WatchedGroup {
  private:
   void WriteLedger();
 
-  Watchlist& watchlist_;
+  Health& health_;
   const uint64_t id_;
   const Group members_;
   const int rank_;

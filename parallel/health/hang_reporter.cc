@@ -42,12 +42,13 @@ bool HasArrived(const RankStatus& status, const Wait& wait) {
 
 }  // namespace
 
-Inquirer::Case& Inquirer::CaseOf(const WatchedGroup& group, const std::optional<Wait>& wait) {
+HangReporter::Case& HangReporter::CaseOf(const GroupStatus& group,
+                                         const std::optional<Wait>& wait) {
   Case& current = cases_[group.id()];
   const uint64_t key = wait ? wait->key() : 0;
   if (current.key == key) return current;
   if (current.printed && !group.failed()) {
-    Log(Message("the overdue call of rank {} has completed, after {:.1f} s", watchlist_.rank(),
+    Log(Message("the overdue call of rank {} has completed, after {:.1f} s", health_.rank(),
                 Seconds(Clock::now() - current.started).count()));
   }
   current = {.key = key,
@@ -59,7 +60,7 @@ Inquirer::Case& Inquirer::CaseOf(const WatchedGroup& group, const std::optional<
   return current;
 }
 
-void Inquirer::Watch(WatchedGroup& group, const std::optional<Wait>& wait, Seconds warn_after) {
+void HangReporter::Watch(GroupStatus& group, const std::optional<Wait>& wait, Seconds warn_after) {
   Case& current = CaseOf(group, wait);
   if (!wait) return;
   const Clock::time_point now = Clock::now();
@@ -76,8 +77,8 @@ void Inquirer::Watch(WatchedGroup& group, const std::optional<Wait>& wait, Secon
       std::ranges::all_of(inquiry.ranks, [&](int rank) { return inquiry.answers.contains(rank); });
   if (now - inquiry.begun < (complete ? kShortestInquiry : kLongestInquiry)) return;
   if (inquiry.fatal) {
-    watchlist_.FailAndTell(group, {Failure::Type::kTimeout, Report(group, *wait, inquiry)},
-                           inquiry.ranks);
+    health_.FailAndTell(group, {Failure::Type::kTimeout, Report(group, *wait, inquiry)},
+                        inquiry.ranks);
   } else if (!current.warned) {
     Log(Report(group, *wait, inquiry));
     current.warned = current.printed = true;
@@ -85,17 +86,16 @@ void Inquirer::Watch(WatchedGroup& group, const std::optional<Wait>& wait, Secon
   current.inquiry.reset();
 }
 
-Inquirer::Inquiry Inquirer::Begin(const WatchedGroup& group, const Wait& wait, bool fatal) {
+HangReporter::Inquiry HangReporter::Begin(const GroupStatus& group, const Wait& wait, bool fatal) {
   Inquiry inquiry = {++inquiries_, fatal, Clock::now(), RanksInvolved(group, wait)};
-  const int self = watchlist_.rank();
-  inquiry.answers[self] = StatusOf(self, watchlist_.ledger(), group.id());
-  const DeviceManager& devices = watchlist_.devices();
+  const int self = health_.rank();
+  inquiry.answers[self] = StatusOf(self, health_.ledger(), group.id());
+  const DeviceManager& devices = health_.devices();
   std::set<int> asked;
   for (const int rank : inquiry.ranks) {
     if (rank == self) continue;
     asked.insert(rank);
-    if (const auto near = watchlist_.neighbours().find(rank);
-        near != watchlist_.neighbours().end()) {
+    if (const auto near = health_.neighbours().find(rank); near != health_.neighbours().end()) {
       inquiry.answers[rank] = StatusOf(rank, *near->second, group.id());
     } else {  // If it is frozen, a neighbour of its own answers for it.
       const std::vector<int>& host = devices.RanksOnHost(devices.placement(rank).host);
@@ -104,20 +104,19 @@ Inquirer::Inquiry Inquirer::Begin(const WatchedGroup& group, const Wait& wait, b
   }
   asked.erase(self);
   const uint64_t collective = wait.IsCollective() ? wait.call.collectives : 0;
-  for (const int rank : asked)
-    watchlist_.Send(rank, Query{self, inquiry.id, group.id(), collective});
+  for (const int rank : asked) health_.Send(rank, Query{self, inquiry.id, group.id(), collective});
   return inquiry;
 }
 
-void Inquirer::Handle(const Query& query) {
-  Answer answer = {query.inquiry, {StatusOf(watchlist_.rank(), watchlist_.ledger(), query.group)}};
-  for (const auto& [rank, ledger] : watchlist_.neighbours()) {
+void HangReporter::Handle(const Query& query) {
+  Answer answer = {query.inquiry, {StatusOf(health_.rank(), health_.ledger(), query.group)}};
+  for (const auto& [rank, ledger] : health_.neighbours()) {
     if (ledger->process_state() == ProcessState::kAlive) continue;
     answer.ranks.push_back(StatusOf(rank, *ledger, query.group));
   }
-  watchlist_.Send(query.asker, answer);
+  health_.Send(query.asker, answer);
 
-  const std::shared_ptr<WatchedGroup> group = watchlist_.Find(query.group);
+  const std::shared_ptr<GroupStatus> group = health_.Find(query.group);
   if (!group || group->retired()) return;
   const std::optional<Wait> wait = group->OldestWait();
   Case& current = CaseOf(*group, wait);
@@ -126,18 +125,18 @@ void Inquirer::Handle(const Query& query) {
       wait &&
       (wait->IsCreation() ? std::ranges::count(wait->creation.ranks, query.asker) > 0
                           : wait->IsCollective() && wait->call.collectives == query.collective);
-  if (same_call && (!current.inquiry || query.asker < watchlist_.rank())) current.warned = true;
+  if (same_call && (!current.inquiry || query.asker < health_.rank())) current.warned = true;
 }
 
-void Inquirer::Handle(const Answer& answer) {
+void HangReporter::Handle(const Answer& answer) {
   for (auto& [id, current] : cases_) {
     if (!current.inquiry || current.inquiry->id != answer.inquiry) continue;
     for (const RankStatus& status : answer.ranks) current.inquiry->answers[status.rank] = status;
   }
 }
 
-std::string Inquirer::Report(const WatchedGroup& group, const Wait& wait,
-                             const Inquiry& inquiry) const {
+std::string HangReporter::Report(const GroupStatus& group, const Wait& wait,
+                                 const Inquiry& inquiry) const {
   std::vector<int> waiting;
   std::map<std::string, std::vector<int>> missing;
   for (const int rank : inquiry.ranks) {
@@ -145,7 +144,7 @@ std::string Inquirer::Report(const WatchedGroup& group, const Wait& wait,
     if (answer == inquiry.answers.end()) {
       missing["does not answer"].push_back(rank);
     } else if (const RankStatus& status = answer->second;
-               rank == watchlist_.rank() || (status.healthy && HasArrived(status, wait))) {
+               rank == health_.rank() || (status.healthy && HasArrived(status, wait))) {
       waiting.push_back(rank);
     } else {
       missing[(HasArrived(status, wait) ? "has arrived, but is " : "has not arrived; ") +
@@ -154,13 +153,13 @@ std::string Inquirer::Report(const WatchedGroup& group, const Wait& wait,
     }
   }
   std::string text =
-      Message("{} {} {:.1f} s in {}", watchlist_.Locate(waiting),
+      Message("{} {} {:.1f} s in {}", health_.Locate(waiting),
               inquiry.fatal ? "timed out after" : "waiting for",
               Seconds(inquiry.begun - wait.call.started).count(), group.Describe(wait));
   if (wait.IsCollective()) text += fmt::format(" (call {})", wait.call.collectives);
   size_t lines = 0;
   for (const auto& [state, ranks] : missing) {
-    if (++lines <= kMaxLines) text += fmt::format("\n  {}: {}", watchlist_.Locate(ranks), state);
+    if (++lines <= kMaxLines) text += fmt::format("\n  {}: {}", health_.Locate(ranks), state);
   }
   if (lines > kMaxLines) text += fmt::format("\n  and {} more", lines - kMaxLines);
   if (wait.on_device) {
@@ -170,11 +169,11 @@ std::string Inquirer::Report(const WatchedGroup& group, const Wait& wait,
   } else if (missing.empty()) {
     text += "\n  every rank has arrived, but the call does not complete";
     for (const Need& need : std::span(wait.needs).first(std::min(wait.needs.size(), kMaxLines))) {
-      text += fmt::format("\n  rank {} waits for {}", watchlist_.rank(),
-                          watchlist_.Locate(group.members().ToWorldRank(need.peer)));
+      text += fmt::format("\n  rank {} waits for {}", health_.rank(),
+                          health_.Locate(group.members().ToWorldRank(need.peer)));
     }
   }
-  const std::string cycle = prober_.CycleOf(group, wait);
+  const std::string cycle = detector_.CycleOf(group, wait);
   return cycle.empty() ? text : fmt::format("{}\n{}", text, cycle);
 }
 

@@ -10,13 +10,14 @@ namespace rankwise::internal {
 
 // Reports a call that is overdue: once after warn_after, and as a TimeoutError at the timeout.
 // It asks the other ranks what they are doing. Whoever asks first writes the one report.
-class Inquirer {
+class HangReporter {
  public:
-  Inquirer(Watchlist& watchlist, const Prober& prober) : watchlist_(watchlist), prober_(prober) {}
+  HangReporter(Health& health, const DeadlockDetector& detector)
+      : health_(health), detector_(detector) {}
 
   // `wait` is the group's oldest call in progress, if any.
-  void Watch(WatchedGroup& group, const std::optional<Wait>& wait, Seconds warn_after);
-  void Forget(const WatchedGroup& group) { cases_.erase(group.id()); }
+  void Watch(GroupStatus& group, const std::optional<Wait>& wait, Seconds warn_after);
+  void Forget(const GroupStatus& group) { cases_.erase(group.id()); }
   void Handle(const Query& query);
   void Handle(const Answer& answer);
 
@@ -37,12 +38,12 @@ class Inquirer {
     uint64_t claimed_collective = 0;  // The latest that another rank has asked about.
   };
 
-  Case& CaseOf(const WatchedGroup& group, const std::optional<Wait>& wait);
-  Inquiry Begin(const WatchedGroup& group, const Wait& wait, bool fatal);
-  std::string Report(const WatchedGroup& group, const Wait& wait, const Inquiry& inquiry) const;
+  Case& CaseOf(const GroupStatus& group, const std::optional<Wait>& wait);
+  Inquiry Begin(const GroupStatus& group, const Wait& wait, bool fatal);
+  std::string Report(const GroupStatus& group, const Wait& wait, const Inquiry& inquiry) const;
 
-  Watchlist& watchlist_;
-  const Prober& prober_;
+  Health& health_;
+  const DeadlockDetector& detector_;
   std::map<uint64_t, Case> cases_;  // By group.
   uint64_t inquiries_ = 0;
 };

@@ -18,15 +18,15 @@ constexpr size_t kRememberedGroups = 256;
 
 }  // namespace
 
-Watchlist::Watchlist(const DeviceManager& devices, Ledger& ledger, Neighbours neighbours,
-                     mpi::ControlChannel* channel, Backoff::Style style)
+Health::Health(const DeviceManager& devices, Ledger& ledger, Neighbours neighbours,
+               mpi::ControlChannel* channel, Backoff::Style style)
     : devices_(devices),
       ledger_(ledger),
       neighbours_(std::move(neighbours)),
       channel_(channel),
       style_(style) {}
 
-std::string Watchlist::Locate(std::span<const int> ranks) const {
+std::string Health::Locate(std::span<const int> ranks) const {
   constexpr size_t kMaxNamed = 3;
   std::set<std::string_view> hosts;
   for (const int member : ranks) hosts.insert(devices_.placement(member).host_name);
@@ -35,17 +35,17 @@ std::string Watchlist::Locate(std::span<const int> ranks) const {
                                               : fmt::format("{}", fmt::join(hosts, ", ")));
 }
 
-std::shared_ptr<WatchedGroup> Watchlist::Add(uint64_t id, const Group& members, Seconds timeout) {
+std::shared_ptr<GroupStatus> Health::Add(uint64_t id, const Group& members, Seconds timeout) {
   const std::lock_guard lock(mutex_);
-  auto group = std::make_shared<WatchedGroup>(*this, id, members, *members.ToGroupRank(rank()),
-                                              ledger_.TakeSlot(id, members.name()), timeout);
+  auto group = std::make_shared<GroupStatus>(*this, id, members, *members.ToGroupRank(rank()),
+                                             ledger_.TakeSlot(id, members.name()), timeout);
   for (const auto& [lost, failure] : losses_) {
     if (members.IsInThisGroup(lost)) group->SetFailure(failure);
   }
   return groups_[id] = group;
 }
 
-void Watchlist::Retire(WatchedGroup& group) {
+void Health::Retire(GroupStatus& group) {
   const std::lock_guard lock(mutex_);
   ledger_.ReturnSlot(group.Retire());
   retired_.push_back(group.id());
@@ -54,26 +54,26 @@ void Watchlist::Retire(WatchedGroup& group) {
   retired_.pop_front();
 }
 
-std::shared_ptr<WatchedGroup> Watchlist::Find(uint64_t id) const {
+std::shared_ptr<GroupStatus> Health::Find(uint64_t id) const {
   const std::lock_guard lock(mutex_);
   const auto entry = groups_.find(id);
   return entry == groups_.end() ? nullptr : entry->second;
 }
 
-std::vector<std::shared_ptr<WatchedGroup>> Watchlist::LiveGroups() const {
+std::vector<std::shared_ptr<GroupStatus>> Health::LiveGroups() const {
   const std::lock_guard lock(mutex_);
-  std::vector<std::shared_ptr<WatchedGroup>> live;
+  std::vector<std::shared_ptr<GroupStatus>> live;
   for (const auto& [id, group] : groups_) {
     if (!group->retired()) live.push_back(group);
   }
   return live;
 }
 
-void Watchlist::Send(int rank, const ControlMessage& message) const {
+void Health::Send(int rank, const Notice& message) const {
   if (channel_ != nullptr) channel_->Post(rank, Encode(message));
 }
 
-void Watchlist::Record(const Failure& failure) {
+void Health::Record(const Failure& failure) {
   const std::lock_guard lock(mutex_);
   if (first_failure_) return;
   first_failure_ = failure;
@@ -82,28 +82,27 @@ void Watchlist::Record(const Failure& failure) {
                failure.text);
 }
 
-void Watchlist::Fail(WatchedGroup& group, const Failure& failure) {
+void Health::Fail(GroupStatus& group, const Failure& failure) {
   Record(failure);  // First, so that whoever sees the group fail knows that the job has.
   group.SetFailure(failure);
 }
 
-void Watchlist::FailAndTell(WatchedGroup& group, const Failure& failure,
-                            std::span<const int> ranks) {
+void Health::FailAndTell(GroupStatus& group, const Failure& failure, std::span<const int> ranks) {
   Record(failure);
   if (!group.SetFailure(failure)) return;
-  const Verdict verdict = {group.id(), failure.ForPeers()};
+  const GroupFailure verdict = {group.id(), failure.ForPeers()};
   for (const int member : ranks) {
     if (member != rank()) Send(member, verdict);
   }
 }
 
-void Watchlist::Accept(const Verdict& verdict) {
+void Health::Accept(const GroupFailure& verdict) {
   // If the group is still being made here, its first call will probe and be told again.
-  const std::shared_ptr<WatchedGroup> group = Find(verdict.group);
+  const std::shared_ptr<GroupStatus> group = Find(verdict.group);
   group ? Fail(*group, verdict.failure) : Record(verdict.failure);
 }
 
-void Watchlist::Accept(const Loss& loss) {
+void Health::Accept(const Loss& loss) {
   Record(loss.failure);
   const std::lock_guard lock(mutex_);
   losses_.emplace(loss.rank, loss.failure);
@@ -112,13 +111,13 @@ void Watchlist::Accept(const Loss& loss) {
   }
 }
 
-void Watchlist::TellEveryone(const Loss& loss) const {
+void Health::TellEveryone(const Loss& loss) const {
   for (int other = 0; other < devices_.size(); ++other) {
     if (other != rank() && other != loss.rank) Send(other, loss);
   }
 }
 
-void Watchlist::CheckForInterrupt() {
+void Health::CheckForInterrupt() {
   const auto check = interrupt_check.load(std::memory_order_relaxed);
   const std::optional<std::string> reason = check == nullptr ? std::nullopt : check();
   if (!reason) return;
@@ -127,37 +126,37 @@ void Watchlist::CheckForInterrupt() {
                                    *reason, rank(), DescribeActivity(ledger_)),
                            /*printed=*/true};
   Record(failure);
-  for (const std::shared_ptr<WatchedGroup>& group : LiveGroups()) Fail(*group, failure);
+  for (const std::shared_ptr<GroupStatus>& group : LiveGroups()) Fail(*group, failure);
   NoteDelivery();
 }
 
-void Watchlist::Deliver(const WatchedGroup& group) {
+void Health::Deliver(const GroupStatus& group) {
   NoteDelivery();
   group.failure().Throw();
 }
 
-std::optional<Failure> Watchlist::first_failure() const {
+std::optional<Failure> Health::first_failure() const {
   const std::lock_guard lock(mutex_);
   return first_failure_;
 }
 
-bool Watchlist::heard_of_loss() const {
+bool Health::heard_of_loss() const {
   const std::lock_guard lock(mutex_);
   return !losses_.empty();
 }
 
-void Watchlist::Depart(Phase phase, std::string how) {
+void Health::Depart(Phase phase, std::string how) {
   const std::lock_guard lock(mutex_);
   ledger_.set_phase(phase);
   departure_ = std::move(how);
 }
 
-std::optional<std::string> Watchlist::departure() const {
+std::optional<std::string> Health::departure() const {
   const std::lock_guard lock(mutex_);
   return departure_;
 }
 
-std::shared_ptr<WatchedGroup> Watchlist::GroupThatBlocks(std::thread::id thread) const {
+std::shared_ptr<GroupStatus> Health::GroupThatBlocks(std::thread::id thread) const {
   std::unique_lock lock(mutex_);
   const auto entry = blocked_.find(thread);
   if (entry == blocked_.end()) return nullptr;
@@ -166,31 +165,29 @@ std::shared_ptr<WatchedGroup> Watchlist::GroupThatBlocks(std::thread::id thread)
   return id == kNone ? GroupBeingChecked() : Find(id);
 }
 
-Watchlist::LongWait::LongWait(Watchlist& watchlist, const WatchedGroup* group)
-    : watchlist_(watchlist) {
-  const std::lock_guard lock(watchlist.mutex_);
-  entry_ = watchlist.blocked_.emplace(std::this_thread::get_id(),
-                                      group == nullptr ? kNone : group->id());
+Health::LongWait::LongWait(Health& health, const GroupStatus* group) : health_(health) {
+  const std::lock_guard lock(health.mutex_);
+  entry_ =
+      health.blocked_.emplace(std::this_thread::get_id(), group == nullptr ? kNone : group->id());
 }
 
-Watchlist::LongWait::~LongWait() {
-  const std::lock_guard lock(watchlist_.mutex_);
-  watchlist_.blocked_.erase(entry_);
+Health::LongWait::~LongWait() {
+  const std::lock_guard lock(health_.mutex_);
+  health_.blocked_.erase(entry_);
 }
 
-void Watchlist::LongWait::Tick() const {
-  watchlist_.CheckForInterrupt();
-  if (watchlist_.channel_ != nullptr) watchlist_.channel_->PumpForMonitor();
+void Health::LongWait::Tick() const {
+  health_.CheckForInterrupt();
+  if (health_.channel_ != nullptr) health_.channel_->PumpForMonitor();
 }
 
-Failure LocalFailure(const Watchlist& watchlist, std::string_view group,
-                     const std::exception& error) {
+Failure LocalFailure(const Health& health, std::string_view group, const std::exception& error) {
   return {Failure::Type::kOther,
-          Message("{} failed in group \"{}\": {}", watchlist.Locate(watchlist.rank()), group,
+          Message("{} failed in group \"{}\": {}", health.Locate(health.rank()), group,
                   WithoutPrefix(error.what()))};
 }
 
-std::vector<int> RanksInvolved(const WatchedGroup& group, const Wait& wait) {
+std::vector<int> RanksInvolved(const GroupStatus& group, const Wait& wait) {
   if (wait.IsCreation()) return wait.creation.ranks;
   const Group& members = group.members();
   if (!IsTransfer(wait.call.record.signature.kind)) return members.ranks();
@@ -207,7 +204,7 @@ std::string DescribeActivity(const Ledger& ledger) {
   const std::optional<Ledger::Activity> activity = ledger.CurrentActivity();
   if (!activity) return "no call so far";
   std::string call = Describe(activity->call.record);
-  if (activity->group_id != WatchedGroup::kCreationId) {
+  if (activity->group_id != GroupStatus::kCreationId) {
     call += fmt::format(" in group \"{}\"", activity->group);
   }
   if (!activity->in_progress) return "last call: " + call;

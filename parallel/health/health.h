@@ -22,13 +22,13 @@ class ControlChannel;
 
 // What this rank's calls and its monitor share: the groups, their failures, and who waits where.
 // It is safe on any thread.
-class Watchlist {
+class Health {
  public:
   using Neighbours = std::map<int, std::unique_ptr<Ledger>>;  // This host's readable ledgers.
 
   // `channel` is null in a world of one.
-  Watchlist(const DeviceManager& devices, Ledger& ledger, Neighbours neighbours,
-            mpi::ControlChannel* channel, Backoff::Style style);
+  Health(const DeviceManager& devices, Ledger& ledger, Neighbours neighbours,
+         mpi::ControlChannel* channel, Backoff::Style style);
 
   const DeviceManager& devices() const { return devices_; }
   int rank() const { return devices_.rank(); }
@@ -40,21 +40,21 @@ class Watchlist {
   std::string Locate(std::span<const int> ranks) const;
   std::string Locate(int rank) const { return Locate({&rank, 1}); }
 
-  std::shared_ptr<WatchedGroup> Add(uint64_t id, const Group& members, Seconds timeout);
-  void Retire(WatchedGroup& group);
+  std::shared_ptr<GroupStatus> Add(uint64_t id, const Group& members, Seconds timeout);
+  void Retire(GroupStatus& group);
   // Also finds a recently retired group, so that a peer that still needs it can be told.
-  std::shared_ptr<WatchedGroup> Find(uint64_t id) const;
-  std::vector<std::shared_ptr<WatchedGroup>> LiveGroups() const;
+  std::shared_ptr<GroupStatus> Find(uint64_t id) const;
+  std::vector<std::shared_ptr<GroupStatus>> LiveGroups() const;
 
-  void Send(int rank, const ControlMessage& message) const;
+  void Send(int rank, const Notice& message) const;
 
   // Fails the job, though no group.
   void Record(const Failure& failure);
   // Fails the group on this rank. Members that need this rank learn of it when they probe.
-  void Fail(WatchedGroup& group, const Failure& failure);
+  void Fail(GroupStatus& group, const Failure& failure);
   // The same, and tells these ranks at once.
-  void FailAndTell(WatchedGroup& group, const Failure& failure, std::span<const int> ranks);
-  void Accept(const Verdict& verdict);
+  void FailAndTell(GroupStatus& group, const Failure& failure, std::span<const int> ranks);
+  void Accept(const GroupFailure& verdict);
   // Fails every group that holds the lost rank.
   void Accept(const Loss& loss);
   void TellEveryone(const Loss& loss) const;
@@ -64,13 +64,11 @@ class Watchlist {
   static inline std::atomic<std::optional<std::string> (*)()> interrupt_check = nullptr;
 
   // Throws a group's failure at the program.
-  [[noreturn]] void Deliver(const WatchedGroup& group);
+  [[noreturn]] void Deliver(const GroupStatus& group);
   void NoteDelivery() { last_delivery_ = Clock::now(); }
   Clock::time_point last_delivery() const { return last_delivery_; }
   // Whether the program has been given no error since this group, which has failed, did so.
-  bool IsUndelivered(const WatchedGroup& group) const {
-    return last_delivery() < group.failed_at();
-  }
+  bool IsUndelivered(const GroupStatus& group) const { return last_delivery() < group.failed_at(); }
   std::optional<Failure> first_failure() const;
   bool heard_of_loss() const;
 
@@ -79,16 +77,16 @@ class Watchlist {
   std::optional<std::string> departure() const;
 
   // The group whose call on the GPU is being checked, which all later such calls wait behind.
-  void SetGroupBeingChecked(const WatchedGroup* group) {
+  void SetGroupBeingChecked(const GroupStatus* group) {
     checked_group_.store(group == nullptr ? kNone : group->id(), std::memory_order_relaxed);
   }
-  std::shared_ptr<WatchedGroup> GroupBeingChecked() const { return Find(checked_group_); }
-  std::shared_ptr<WatchedGroup> GroupThatBlocks(std::thread::id thread) const;
+  std::shared_ptr<GroupStatus> GroupBeingChecked() const { return Find(checked_group_); }
+  std::shared_ptr<GroupStatus> GroupThatBlocks(std::thread::id thread) const;
 
   // Marks this thread as blocked by a group's current call or, with none, by the GPU's calls.
   class LongWait {
    public:
-    LongWait(Watchlist& watchlist, const WatchedGroup* group);
+    LongWait(Health& health, const GroupStatus* group);
     ~LongWait();
     LongWait(const LongWait&) = delete;
     LongWait& operator=(const LongWait&) = delete;
@@ -97,7 +95,7 @@ class Watchlist {
     void Tick() const;
 
    private:
-    Watchlist& watchlist_;
+    Health& health_;
     std::multimap<std::thread::id, uint64_t>::iterator entry_;
   };
 
@@ -113,7 +111,7 @@ class Watchlist {
   std::atomic<Clock::time_point> last_delivery_ = Clock::time_point();
 
   mutable std::mutex mutex_;
-  std::map<uint64_t, std::shared_ptr<WatchedGroup>> groups_;
+  std::map<uint64_t, std::shared_ptr<GroupStatus>> groups_;
   std::deque<uint64_t> retired_;
   std::multimap<std::thread::id, uint64_t> blocked_;
   std::map<int, Failure> losses_;
@@ -122,10 +120,9 @@ class Watchlist {
 };
 
 // An error of this rank's own in the middle of a call, which leaves the other members stranded.
-Failure LocalFailure(const Watchlist& watchlist, std::string_view group,
-                     const std::exception& error);
+Failure LocalFailure(const Health& health, std::string_view group, const std::exception& error);
 // The world ranks that a call needs, this one among them.
-std::vector<int> RanksInvolved(const WatchedGroup& group, const Wait& wait);
+std::vector<int> RanksInvolved(const GroupStatus& group, const Wait& wait);
 // A rank's call in progress or its last one, as a clause.
 std::string DescribeActivity(const Ledger& ledger);
 

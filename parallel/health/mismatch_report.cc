@@ -21,7 +21,7 @@ struct Row {
   std::string site;
 };
 
-std::string Tabulate(const Watchlist& watchlist, std::vector<Row> rows) {
+std::string Tabulate(const Health& health, std::vector<Row> rows) {
   const size_t left_out = rows.size() - std::min(rows.size(), kMaxRows);
   rows.resize(rows.size() - left_out);
   std::array<size_t, 3> widths = {};
@@ -33,7 +33,7 @@ std::string Tabulate(const Watchlist& watchlist, std::vector<Row> rows) {
   for (const Row& row : rows) {
     const std::string ranks = DescribeRanks(row.ranks);
     text += fmt::format("\n  {:{}}  {:{}}  {:{}} {}", ranks, widths[0], row.call, widths[1],
-                        row.site, widths[2], watchlist.Locate(row.ranks).substr(ranks.size()));
+                        row.site, widths[2], health.Locate(row.ranks).substr(ranks.size()));
   }
   return left_out == 0 ? text : fmt::format("{}\n  and {} more", text, left_out);
 }
@@ -114,17 +114,16 @@ bool DifferOnlyInTables(std::span<const CallRecord> calls) {
   });
 }
 
-std::string ReportMismatch(const WatchedGroup& group, std::span<const CallRecord> calls,
+std::string ReportMismatch(const GroupStatus& group, std::span<const CallRecord> calls,
                            std::span<const int64_t> tables) {
   const Group& members = group.members();
   const bool splits = !tables.empty() && calls.front().signature.kind == CallKind::kAllToAll;
-  return Message(
-      "ranks disagree on call {} of group \"{}\" ({} ranks){}", group.current_call().collectives,
-      members.name(), members.size(),
-      Tabulate(group.watchlist(), (splits ? SplitRows : CallRows)(members, calls, tables)));
+  return Message("ranks disagree on call {} of group \"{}\" ({} ranks){}",
+                 group.current_call().collectives, members.name(), members.size(),
+                 Tabulate(group.health(), (splits ? SplitRows : CallRows)(members, calls, tables)));
 }
 
-std::string ReportTransferMismatch(const WatchedGroup& group, int peer, const CallRecord& own,
+std::string ReportTransferMismatch(const GroupStatus& group, int peer, const CallRecord& own,
                                    const CallRecord& theirs) {
   const Group& members = group.members();
   std::vector<Row> rows = {
@@ -132,15 +131,15 @@ std::string ReportTransferMismatch(const WatchedGroup& group, int peer, const Ca
       {{members.ToWorldRank(peer)}, Describe(theirs.signature), DescribeSite(theirs)}};
   if (own.signature.kind == CallKind::kRecv) std::swap(rows[0], rows[1]);
   return Message("ranks disagree on a transfer in group \"{}\"{}", members.name(),
-                 Tabulate(group.watchlist(), rows));
+                 Tabulate(group.health(), rows));
 }
 
-std::string ReportCreationMismatch(const Watchlist& watchlist, int other_rank,
+std::string ReportCreationMismatch(const Health& health, int other_rank,
                                    const std::string& other_call, const Creation& other,
                                    const std::string& own_call, const Creation& own) {
   std::string text =
-      Message("ranks disagree on making a group\n  {}: {}\n  {}: {}", watchlist.Locate(other_rank),
-              other_call, watchlist.Locate(watchlist.rank()), own_call);
+      Message("ranks disagree on making a group\n  {}: {}\n  {}: {}", health.Locate(other_rank),
+              other_call, health.Locate(health.rank()), own_call);
   if (other.ranks == own.ranks) return text;
   const auto position = std::ranges::mismatch(other.ranks, own.ranks).in1 - other.ranks.begin();
   return fmt::format("{}\n  their member lists first differ at position {}", text, position);

@@ -13,13 +13,13 @@ bool DifferOnlyInTables(std::span<const CallRecord> calls);
 
 // `calls` has one entry per member. If only tables differ, `tables` holds each member's offsets: in
 // an AllToAll, those of its sends and then those of its receives.
-std::string ReportMismatch(const WatchedGroup& group, std::span<const CallRecord> calls,
+std::string ReportMismatch(const GroupStatus& group, std::span<const CallRecord> calls,
                            std::span<const int64_t> tables);
 
-std::string ReportTransferMismatch(const WatchedGroup& group, int peer, const CallRecord& own,
+std::string ReportTransferMismatch(const GroupStatus& group, int peer, const CallRecord& own,
                                    const CallRecord& theirs);
 
-std::string ReportCreationMismatch(const Watchlist& watchlist, int other_rank,
+std::string ReportCreationMismatch(const Health& health, int other_rank,
                                    const std::string& other_call, const Creation& other,
                                    const std::string& own_call, const Creation& own);
 

@@ -12,7 +12,7 @@ namespace rankwise::internal {
 // ranks' monitors. It never calls CUDA and never waits for a peer.
 class Monitor {
  public:
-  explicit Monitor(Watchlist& watchlist);
+  explicit Monitor(Health& health);
 
  private:
   // Each returns whether something is going on that deserves another look soon.
@@ -20,12 +20,12 @@ class Monitor {
   bool HandleMessages();
   bool WatchGroups();
   void WatchNeighbours();
-  void WatchFailure(const WatchedGroup& group);
+  void WatchFailure(const GroupStatus& group);
 
-  Watchlist& watchlist_;
-  Prober prober_;
-  Inquirer inquirer_;
-  std::vector<std::shared_ptr<WatchedGroup>> groups_;
+  Health& health_;
+  DeadlockDetector detector_;
+  HangReporter reporter_;
+  std::vector<std::shared_ptr<GroupStatus>> groups_;
   std::set<int> dead_;
   std::set<std::string> printed_;
   uint64_t context_version_ = 0;

@@ -36,7 +36,7 @@ struct Probe {
 };
 
 // A group has failed.
-struct Verdict {
+struct GroupFailure {
   uint64_t group = 0;
   Failure failure;
 };
@@ -69,9 +69,9 @@ struct Answer {
   std::vector<RankStatus> ranks;
 };
 
-using ControlMessage = std::variant<Probe, Verdict, Loss, Query, Answer>;
+using Notice = std::variant<Probe, GroupFailure, Loss, Query, Answer>;
 
-std::string Encode(const ControlMessage& message);
-ControlMessage Decode(const std::string& bytes);
+std::string Encode(const Notice& message);
+Notice Decode(const std::string& bytes);
 
 }  // namespace rankwise::internal

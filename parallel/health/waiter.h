@@ -12,9 +12,9 @@ namespace rankwise::internal {
 // needs, and throws if the group has failed; so no wait outlasts the timeout.
 class Waiter {
  public:
-  Waiter(WatchedGroup& group, Backoff::Style style) : group_(group), style_(style) {}
+  Waiter(GroupStatus& group, Backoff::Style style) : group_(group), style_(style) {}
 
-  WatchedGroup& group() const { return group_; }
+  GroupStatus& group() const { return group_; }
   Need CollectiveNeed(int peer) const {
     return {peer, Need::Type::kCollective, group_.current_call().collectives};
   }
@@ -42,11 +42,11 @@ class Waiter {
       if (ready()) return;
     }
     Backoff backoff(style_);
-    std::optional<Watchlist::LongWait> long_wait;
+    std::optional<Health::LongWait> long_wait;
     while (!ready()) {
       if (!backoff.Pause()) continue;
       if (!long_wait) {
-        long_wait.emplace(group_.watchlist(), &group_);
+        long_wait.emplace(group_.health(), &group_);
         group_.SetNeeds(needs());
       }
       long_wait->Tick();
@@ -56,7 +56,7 @@ class Waiter {
   }
 
  private:
-  WatchedGroup& group_;
+  GroupStatus& group_;
   Backoff::Style style_;
   Clock::time_point* arrival_ = nullptr;
 };
@@ -64,12 +64,12 @@ class Waiter {
 // Polls `ready` on behalf of a caller whose wait others bound: one for an earlier call of `group`
 // or, with none, for calls on the GPU.
 template <class Ready>
-void AwaitEarlierCalls(Watchlist& watchlist, const WatchedGroup* group, const Ready& ready) {
+void AwaitEarlierCalls(Health& health, const GroupStatus* group, const Ready& ready) {
   Backoff backoff(Backoff::Style::kYield);
-  std::optional<Watchlist::LongWait> long_wait;
+  std::optional<Health::LongWait> long_wait;
   while (!ready()) {
     if (!backoff.Pause()) continue;
-    if (!long_wait) long_wait.emplace(watchlist, group);
+    if (!long_wait) long_wait.emplace(health, group);
     long_wait->Tick();
   }
 }

@@ -5,7 +5,7 @@
 
 namespace rankwise::internal {
 
-Watchdog::Watchdog(Seconds warn_after, Seconds timeout, std::function<std::string()> describe)
+Deadline::Deadline(Seconds warn_after, Seconds timeout, std::function<std::string()> describe)
     : thread_("rankwise-guard", [=, describe = std::move(describe)](HelperThread& thread) {
         const Clock::time_point start = Clock::now();
         bool warned = false;

@@ -10,9 +10,9 @@ namespace rankwise::internal {
 
 // Bounds a blocking call into MPI or NCCL, which nothing can interrupt. While it lives, it prints
 // `describe()` after `warn_after`, and ends the process at `timeout`.
-class Watchdog {
+class Deadline {
  public:
-  Watchdog(Seconds warn_after, Seconds timeout, std::function<std::string()> describe);
+  Deadline(Seconds warn_after, Seconds timeout, std::function<std::string()> describe);
 
  private:
   HelperThread thread_;

@@ -27,28 +27,27 @@ Group Everyone(const DeviceManager& devices) {
 
 }  // namespace
 
-GroupMaker::GroupMaker(Watchlist& watchlist, HostFabric& fabric, std::shared_ptr<GpuBackend> gpu)
-    : watchlist_(watchlist),
+GroupMaker::GroupMaker(Health& health, CpuFabric& fabric, std::shared_ptr<GpuBackend> gpu)
+    : health_(health),
       fabric_(fabric),
       gpu_(std::move(gpu)),
-      creations_(
-          watchlist.Add(WatchedGroup::kCreationId, Everyone(watchlist.devices()), kForever)) {}
+      creations_(health.Add(GroupStatus::kCreationId, Everyone(health.devices()), kForever)) {}
 
 std::shared_ptr<GroupState> GroupMaker::Make(const Group& members, const Creation& creation,
                                              Seconds timeout, CallSite site) {
   const InsideCall inside;
   if (gpu_) gpu_->ThrowIfFailed();
-  if (creations_->failed()) watchlist_.Deliver(*creations_);
-  if (watchlist_.ledger().full()) {
+  if (creations_->failed()) health_.Deliver(*creations_);
+  if (health_.ledger().full()) {
     Throw<RuntimeError>("a rank can be in at most {} groups at once", Ledger::kMaxGroups - 1);
   }
   if (members.size() > 1 && !fabric_.session->ThisThreadMayCall()) {
     mpi::Session::ThrowNeedsThreads("making a group on a thread other than the job's");
   }
-  const int rank = *members.ToGroupRank(watchlist_.rank());
+  const int rank = *members.ToGroupRank(health_.rank());
   const int leader = std::ranges::min(creation.ranks);
   const bool uses_gpu = gpu_ && !creation.host_only;
-  auto host = std::make_unique<HostBackend>(fabric_, creation.ranks, rank);
+  auto host = std::make_unique<CpuBackend>(fabric_, creation.ranks, rank);
   std::unique_ptr<GpuGroup> gpu_group;
   Welcome welcome;
 
@@ -56,33 +55,32 @@ std::shared_ptr<GroupState> GroupMaker::Make(const Group& members, const Creatio
   creations_->NoteCaller();
   creations_->BeginCreation(creation, site);
   try {
-    Waiter waiter(*creations_, watchlist_.style());
+    Waiter waiter(*creations_, health_.style());
     const Hello hello = {Digest(creation), host->endpoint()};
-    welcome = leader == watchlist_.rank()
+    welcome = leader == health_.rank()
                   ? Lead(creation, hello, uses_gpu && members.size() > 1, waiter)
                   : Follow(creation, hello, leader, waiter);
     host->Connect(creation.ranks, welcome.endpoints);
     if (uses_gpu) gpu_group = gpu_->Join(welcome.gpu_id, rank, members.size());
   } catch (const std::exception& error) {
-    watchlist_.FailAndTell(*creations_, LocalFailure(watchlist_, members.name(), error),
-                           creation.ranks);
+    health_.FailAndTell(*creations_, LocalFailure(health_, members.name(), error), creation.ranks);
     host->Abandon();
     creations_->EndCall();
-    watchlist_.Deliver(*creations_);
+    health_.Deliver(*creations_);
   }
   creations_->EndCall();
-  auto state = std::make_shared<GroupState>(GroupState::Parts{
-      watchlist_.Add(welcome.id, members, timeout), fabric_, std::move(host), gpu_,
-      std::move(gpu_group), creation.host_only, creation.overlap_transfers});
+  auto state = std::make_shared<GroupState>(
+      GroupState::Parts{health_.Add(welcome.id, members, timeout), fabric_, std::move(host), gpu_,
+                        std::move(gpu_group), creation.host_only, creation.overlap_transfers});
   state->watch().set_state(state);
   return state;
 }
 
 GroupMaker::Welcome GroupMaker::Lead(const Creation& creation, const Hello& own, bool needs_gpu_id,
                                      Waiter& waiter) {
-  const int self = watchlist_.rank();
+  const int self = health_.rank();
   const std::vector<int>& ranks = creation.ranks;
-  Welcome welcome = {.id = ++groups_led_ * watchlist_.devices().size() + self,
+  Welcome welcome = {.id = ++groups_led_ * health_.devices().size() + self,
                      .endpoints = std::vector(ranks.size(), own.endpoint)};
   std::deque<mpi::Message> hellos;
   std::vector<int> missing;  // Positions in `ranks`.

@@ -11,7 +11,7 @@ namespace rankwise::internal {
 // monitors that tell them why.
 class GroupMaker {
  public:
-  GroupMaker(Watchlist& watchlist, HostFabric& fabric, std::shared_ptr<GpuBackend> gpu);
+  GroupMaker(Health& health, CpuFabric& fabric, std::shared_ptr<GpuBackend> gpu);
 
   std::shared_ptr<GroupState> Make(const Group& members, const Creation& creation, Seconds timeout,
                                    CallSite site);
@@ -34,10 +34,10 @@ class GroupMaker {
     return {fabric_.session->data(), rank, tag};
   }
 
-  Watchlist& watchlist_;
-  HostFabric& fabric_;
+  Health& health_;
+  CpuFabric& fabric_;
   std::shared_ptr<GpuBackend> gpu_;
-  std::shared_ptr<WatchedGroup> creations_;
+  std::shared_ptr<GroupStatus> creations_;
   uint64_t groups_led_ = 0;
 };
 

@@ -79,7 +79,7 @@ void Job::Abandon(const std::string& reason) {
   state().Leave(fmt::format("has given up ({})", reason));
 }
 
-void SetInterruptCheck(InterruptCheck check) { internal::Watchlist::interrupt_check = check; }
+void SetInterruptCheck(InterruptCheck check) { internal::Health::interrupt_check = check; }
 
 Job AdoptMpi(MPI_Comm comm, const JobOptions& options) {
   return Job(std::make_unique<JobState>(comm, options));

@@ -40,7 +40,7 @@ Group CheckedMembers(const std::string& name, const std::vector<int>& ranks,
   return members;
 }
 
-bool HelpersCanCommunicate(const HostFabric& fabric) {
+bool HelpersCanCommunicate(const CpuFabric& fabric) {
   return std::ranges::max(fabric.island) == 0 || fabric.session->any_thread();
 }
 
@@ -58,19 +58,19 @@ JobState::JobState(std::optional<MPI_Comm> adopted, const JobOptions& options)
       channel_(devices().size() > 1
                    ? std::make_unique<mpi::ControlChannel>(*startup_.fabric.session)
                    : nullptr),
-      watchlist_(devices(), *startup_.ledger, std::move(startup_.neighbours), channel_.get(),
-                 startup_.fabric.crowded ? Backoff::Style::kYield : Backoff::Style::kSpin),
+      health_(devices(), *startup_.ledger, std::move(startup_.neighbours), channel_.get(),
+              startup_.fabric.crowded ? Backoff::Style::kYield : Backoff::Style::kSpin),
       gpu_(location() == Location::kGpu
-               ? GpuBackend::Create(watchlist_, HelpersCanCommunicate(startup_.fabric))
+               ? GpuBackend::Create(health_, HelpersCanCommunicate(startup_.fabric))
                : nullptr),
-      maker_(watchlist_, startup_.fabric, gpu_) {
+      maker_(health_, startup_.fabric, gpu_) {
   for (const char* option : {"device_id", "device_target", "shared_memory", "single_card"}) {
     pins_.push_back(std::make_unique<OptionPin>(option, "a Job is running; set it before the Job"));
   }
-  hooks_.emplace(watchlist_.Locate(watchlist_.rank()),
+  hooks_.emplace(health_.Locate(health_.rank()),
                  [this](const std::optional<std::string>& trouble) { Leave(trouble); });
   TellLauncher(Note::kJoined);
-  if (channel_) monitor_.emplace(watchlist_);
+  if (channel_) monitor_.emplace(health_);
   std::vector<int> everyone(devices().size());
   std::iota(everyone.begin(), everyone.end(), 0);
   try {
@@ -135,10 +135,10 @@ void JobState::DestroyGroup(const Communicator& group, CallSite site) try {
   groups_.DestroyGroup(group.name());
   lock.unlock();
   state.Close(site);
-  watchlist_.Retire(state.watch());
+  health_.Retire(state.watch());
   // An error that the program has not seen would otherwise vanish with the group.
-  const WatchedGroup& watch = state.watch();
-  if (watch.interrupted() && watchlist_.IsUndelivered(watch)) watchlist_.Deliver(watch);
+  const GroupStatus& watch = state.watch();
+  if (watch.interrupted() && health_.IsUndelivered(watch)) health_.Deliver(watch);
 } catch (...) {
   throw;  // With the locks released: see OnTerminate().
 }
@@ -160,8 +160,8 @@ void JobState::Leave(const std::optional<std::string>& trouble) {
   if (trouble) TellLauncher(Note::kFailed);
   TellLauncher(Note::kLeft);
   // Another thread may be making a group.
-  if (const auto creations = watchlist_.Find(WatchedGroup::kCreationId); creations->HostWait()) {
-    watchlist_.Fail(*creations, CutShort(trouble.value_or("has finished")));
+  if (const auto creations = health_.Find(GroupStatus::kCreationId); creations->HostWait()) {
+    health_.Fail(*creations, CutShort(trouble.value_or("has finished")));
   }
   const std::lock_guard making(making_mutex_);
   const std::vector<std::shared_ptr<GroupState>> groups = OpenGroups();
@@ -169,25 +169,24 @@ void JobState::Leave(const std::optional<std::string>& trouble) {
   if (trouble) StopOwnCalls(*trouble);
   for (const std::shared_ptr<GroupState>& group : groups) group->Settle();
 
-  const std::optional<Failure> failure = watchlist_.first_failure();
-  if (failure && !trouble && watchlist_.last_delivery() == Clock::time_point()) Log(failure->text);
-  watchlist_.NoteDelivery();  // From here on, ending the process is up to this function.
+  const std::optional<Failure> failure = health_.first_failure();
+  if (failure && !trouble && health_.last_delivery() == Clock::time_point()) Log(failure->text);
+  health_.NoteDelivery();  // From here on, ending the process is up to this function.
   outputs_.Close(/*failed=*/trouble || failure);
-  watchlist_.Depart(trouble || failure ? Phase::kFailing : Phase::kFinished,
-                    trouble.value_or(failure ? "has left after an error" : "has finished"));
+  health_.Depart(trouble || failure ? Phase::kFailing : Phase::kFinished,
+                 trouble.value_or(failure ? "has left after an error" : "has finished"));
   MeetAtTheEnd(trouble.has_value());
-  const bool failed = watchlist_.first_failure().has_value();
+  const bool failed = health_.first_failure().has_value();
   if (gpu_) gpu_->Stop(failed);
   for (const std::shared_ptr<GroupState>& group : groups) group->Close(std::nullopt);
   ReleaseResources(failed);
 }
 
 Failure JobState::CutShort(const std::string& trouble) const {
-  return {
-      Failure::Type::kPeer,
-      Message("{} {}, with calls unfinished\n  rank {}: {}", watchlist_.Locate(watchlist_.rank()),
-              trouble, watchlist_.rank(), DescribeActivity(watchlist_.ledger())),
-      /*printed=*/true};
+  return {Failure::Type::kPeer,
+          Message("{} {}, with calls unfinished\n  rank {}: {}", health_.Locate(health_.rank()),
+                  trouble, health_.rank(), DescribeActivity(health_.ledger())),
+          /*printed=*/true};
 }
 
 // The buffers of unfinished calls may be gone already, or about to go.
@@ -196,9 +195,8 @@ void JobState::StopOwnCalls(const std::string& trouble) {
   const Clock::time_point deadline = Clock::now() + kLastMessagesTake;
   for (const std::shared_ptr<GroupState>& group : OpenGroups()) {
     group->ConcludeInBackground();
-    AwaitEarlierCalls(watchlist_, nullptr,
-                      [&] { return group->IsIdle() || Clock::now() > deadline; });
-    if (!group->IsIdle()) watchlist_.Fail(group->watch(), CutShort(trouble));
+    AwaitEarlierCalls(health_, nullptr, [&] { return group->IsIdle() || Clock::now() > deadline; });
+    if (!group->IsIdle()) health_.Fail(group->watch(), CutShort(trouble));
   }
 }
 
@@ -206,38 +204,37 @@ void JobState::StopOwnCalls(const std::string& trouble) {
 // this records a failure: so either all ranks finalize MPI or none does.
 void JobState::MeetAtTheEnd(bool troubled) {
   if (!channel_) return;
-  const bool failed = watchlist_.first_failure().has_value();
+  const bool failed = health_.first_failure().has_value();
   const mpi::Session& session = *startup_.fabric.session;
   const auto pump_until = [&](const auto& done) {
     for (Backoff backoff(Backoff::Style::kSleep); !done(); backoff.Pause()) {
-      watchlist_.CheckForInterrupt();
+      health_.CheckForInterrupt();
       channel_->PumpForMonitor();
     }
   };
   std::optional<int> first_failed;
   if (session.ThisThreadMayCall() && mpi::Session::IsRunning()) {
     std::optional<Clock::time_point> deadline;
-    const auto all_here = session.EnterBarrier(failed ? watchlist_.rank() : session.size());
+    const auto all_here = session.EnterBarrier(failed ? health_.rank() : session.size());
     pump_until([&] {
-      if (!deadline && (troubled || watchlist_.first_failure()))
+      if (!deadline && (troubled || health_.first_failure()))
         deadline = Clock::now() + kFailingRankStays;
-      return (first_failed = all_here()) || watchlist_.heard_of_loss() ||
+      return (first_failed = all_here()) || health_.heard_of_loss() ||
              (deadline && Clock::now() > deadline);
     });
   }
   if (first_failed && *first_failed < session.size()) {
-    watchlist_.Record(
-        {Failure::Type::kPeer, Message("{} has failed", watchlist_.Locate(*first_failed))});
+    health_.Record({Failure::Type::kPeer, Message("{} has failed", health_.Locate(*first_failed))});
   }
-  if (first_failed || watchlist_.heard_of_loss()) return;
-  const int rank = watchlist_.rank();
+  if (first_failed || health_.heard_of_loss()) return;
+  const int rank = health_.rank();
   const Loss loss = {rank,
                      {Failure::Type::kPeer,
-                      Message("{} {}\n  rank {}: {}", watchlist_.Locate(rank),
-                              *watchlist_.departure(), rank, DescribeActivity(watchlist_.ledger())),
+                      Message("{} {}\n  rank {}: {}", health_.Locate(rank), *health_.departure(),
+                              rank, DescribeActivity(health_.ledger())),
                       /*printed=*/true}};
-  watchlist_.TellEveryone(loss);
-  watchlist_.Accept(loss);
+  health_.TellEveryone(loss);
+  health_.Accept(loss);
   const Clock::time_point sent = Clock::now() + kLastMessagesTake;
   pump_until([&] { return Clock::now() > sent; });
 }
@@ -252,12 +249,12 @@ void JobState::ReleaseResources(bool failed) {
     return;
   }
   const Context context = GetContext();
-  std::optional<Watchdog> watchdog;
+  std::optional<Deadline> watchdog;
   if (channel_) {
     watchdog.emplace(context.warn_after, context.timeout, [&] {
       std::string text = fmt::format("{} is waiting for NCCL and MPI to shut down",
-                                     watchlist_.Locate(watchlist_.rank()));
-      for (const auto& [rank, ledger] : watchlist_.neighbours()) {
+                                     health_.Locate(health_.rank()));
+      for (const auto& [rank, ledger] : health_.neighbours()) {
         if (ledger->process_state() == ProcessState::kStopped)
           text += fmt::format("\n  rank {} is frozen", rank);
       }

@@ -52,7 +52,7 @@ class JobState {
   JobOutputs outputs_{startup_.devices, startup_.fabric.session.get()};
   std::vector<std::unique_ptr<OptionPin>> pins_;
   std::unique_ptr<mpi::ControlChannel> channel_;
-  Watchlist watchlist_;
+  Health health_;
   std::optional<Monitor> monitor_;
   std::shared_ptr<GpuBackend> gpu_;
   GroupMaker maker_;

@@ -55,7 +55,7 @@ std::string DescribeLateStart(const Ledger::Identity& own,
 // Address space only: pages cost nothing until they are touched.
 std::shared_ptr<Arena> NewArena(int local_size) {
   constexpr int64_t kSmallest = int64_t{256} << 20;
-  if (local_size == 1 || local_size > ShmCollectives::kMaxTeam) return nullptr;
+  if (local_size == 1 || local_size > ShmCollectives::kMaxNeighbours) return nullptr;
   const int64_t share = sysconf(_SC_PHYS_PAGES) / local_size * sysconf(_SC_PAGESIZE);
   auto memory = SharedMemory::Create("rankwise-arena", std::max(share, kSmallest));
   return memory ? std::make_shared<Arena>(std::move(memory)) : nullptr;
@@ -158,7 +158,7 @@ Startup StartUp(std::optional<MPI_Comm> adopted) {
   const bool launched =
       launcher && (launcher->may_be_mpi ? launcher->size != 1 || launcher->name == "mpirun"
                                         : launcher->size > 1);
-  std::optional<Watchdog> watchdog;
+  std::optional<Deadline> watchdog;
   if (adopted || launched || mpi::Session::IsRunning()) {
     watchdog.emplace(context.warn_after, context.timeout,
                      [=] { return DescribeLateStart(identity, launcher); });

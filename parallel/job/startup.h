@@ -13,8 +13,8 @@ namespace rankwise::internal {
 // What the ranks settle before there is any group.
 struct Startup {
   std::unique_ptr<Ledger> ledger;
-  Watchlist::Neighbours neighbours;
-  HostFabric fabric;
+  Health::Neighbours neighbours;
+  CpuFabric fabric;
   DeviceManager devices;
   Location location = Location::kCpu;
 };

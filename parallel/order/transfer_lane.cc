@@ -7,10 +7,10 @@
 
 namespace rankwise::internal {
 
-OpenTransfers::OpenTransfers(WatchedGroup& watch, HostBackend& host) : watch_(watch), host_(host) {}
+TransferLane::TransferLane(GroupStatus& watch, CpuBackend& host) : watch_(watch), host_(host) {}
 
-std::optional<uint64_t> OpenTransfers::Start(std::span<CallData> calls,
-                                             std::unique_ptr<Observation> observation) {
+std::optional<uint64_t> TransferLane::Start(std::span<CallData> calls,
+                                            std::unique_ptr<Observation> observation) {
   const std::lock_guard lock(mutex_);
   if (stopped_) return std::nullopt;
   if (!worker_)
@@ -33,7 +33,7 @@ std::optional<uint64_t> OpenTransfers::Start(std::span<CallData> calls,
   return number;
 }
 
-void OpenTransfers::Advance() {
+void TransferLane::Advance() {
   if (open_.empty()) return;
   if (watch_.failed()) return GiveUpAll();
   try {
@@ -52,12 +52,12 @@ void OpenTransfers::Advance() {
   }
 }
 
-void OpenTransfers::Fail(const std::exception& error) {
+void TransferLane::Fail(const std::exception& error) {
   FailByCall(watch_, open_.begin()->second.calls.front().signature, error);
   GiveUpAll();
 }
 
-void OpenTransfers::GiveUpAll() {
+void TransferLane::GiveUpAll() {
   host_.Abandon();
   watch_.set_interrupted();
   for (const auto& [number, open] : open_) {
@@ -68,36 +68,36 @@ void OpenTransfers::GiveUpAll() {
   open_.clear();
 }
 
-bool OpenTransfers::HasEnded(uint64_t number) {
+bool TransferLane::HasEnded(uint64_t number) {
   const InsideCall inside;
   const std::lock_guard lock(mutex_);
   if (open_.contains(number)) Advance();
   return !open_.contains(number);
 }
 
-bool OpenTransfers::HasFailed(uint64_t number) const {
+bool TransferLane::HasFailed(uint64_t number) const {
   const std::lock_guard lock(mutex_);
   return failed_.contains(number);
 }
 
-bool OpenTransfers::IsIdle() const {
+bool TransferLane::IsIdle() const {
   const std::lock_guard lock(mutex_);
   return open_.empty();
 }
 
-void OpenTransfers::Await(uint64_t number) {
-  for (Backoff backoff(watch_.watchlist().style()); !backoff.Pause();) {
+void TransferLane::Await(uint64_t number) {
+  for (Backoff backoff(watch_.health().style()); !backoff.Pause();) {
     if (HasEnded(number)) return;
   }
   std::unique_lock lock(mutex_);
   const auto entry = long_awaited_.insert(number);
   lock.unlock();
-  AwaitEarlierCalls(watch_.watchlist(), &watch_, [&] { return HasEnded(number); });
+  AwaitEarlierCalls(watch_.health(), &watch_, [&] { return HasEnded(number); });
   lock.lock();
   long_awaited_.erase(entry);
 }
 
-void OpenTransfers::AwaitAll() {
+void TransferLane::AwaitAll() {
   const uint64_t end = started_;
   for (std::unique_lock lock(mutex_); !open_.empty() && open_.begin()->first < end; lock.lock()) {
     const uint64_t oldest = open_.begin()->first;
@@ -106,7 +106,7 @@ void OpenTransfers::AwaitAll() {
   }
 }
 
-void OpenTransfers::Stop() {
+void TransferLane::Stop() {
   std::unique_lock lock(mutex_);
   stopped_ = true;
   lock.unlock();
@@ -114,14 +114,14 @@ void OpenTransfers::Stop() {
   worker_.reset();
 }
 
-void OpenTransfers::RunWorker(HelperThread& thread) {
+void TransferLane::RunWorker(HelperThread& thread) {
   for (uint64_t seen = 0; thread.Idle([&] { return started_ != seen; });) {
     seen = started_;
     while (!IsIdle()) ShowOneCall();
   }
 }
 
-std::optional<uint64_t> OpenTransfers::CallToShow() const {
+std::optional<uint64_t> TransferLane::CallToShow() const {
   for (const uint64_t number : long_awaited_) {
     if (open_.contains(number)) return number;
   }
@@ -129,7 +129,7 @@ std::optional<uint64_t> OpenTransfers::CallToShow() const {
 }
 
 // Moves all calls on, for as long as the same one is to be shown and needs the same of its peers.
-void OpenTransfers::ShowOneCall() {
+void TransferLane::ShowOneCall() {
   std::unique_lock lock(mutex_);
   const std::optional<uint64_t> shown = CallToShow();
   if (!shown) return;

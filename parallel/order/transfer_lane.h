@@ -19,9 +19,9 @@ namespace rankwise::internal {
 //
 // Whoever waits or asks moves all of them on, and so does a worker. The worker alone writes the
 // ledger, where it shows the call that the program waits for, or else the oldest.
-class OpenTransfers {
+class TransferLane {
  public:
-  OpenTransfers(WatchedGroup& watch, HostBackend& host);
+  TransferLane(GroupStatus& watch, CpuBackend& host);
 
   // Returns the number of these prepared calls, or nothing after Stop().
   std::optional<uint64_t> Start(std::span<CallData> calls,
@@ -52,8 +52,8 @@ class OpenTransfers {
   void Fail(const std::exception& error);
   void GiveUpAll();
 
-  WatchedGroup& watch_;
-  HostBackend& host_;
+  GroupStatus& watch_;
+  CpuBackend& host_;
   mutable std::mutex mutex_;
   std::map<uint64_t, Open> open_;
   std::set<uint64_t> failed_;

@@ -11,11 +11,11 @@ namespace rankwise {
 namespace internal::gpu {
 namespace {
 
-std::mutex watcher_mutex;
+std::mutex verifier_mutex;
 
-std::shared_ptr<StreamWatcher>& Watcher() {
-  static auto& watcher = *new std::shared_ptr<StreamWatcher>;
-  return watcher;
+std::shared_ptr<StreamVerifier>& TheVerifier() {
+  static auto& verifier = *new std::shared_ptr<StreamVerifier>;
+  return verifier;
 }
 
 void AwaitIdle(Stream stream) {
@@ -23,8 +23,8 @@ void AwaitIdle(Stream stream) {
     Throw<RuntimeError>("the host cannot wait for a stream while it is being captured");
   }
   FreePostponed(stream);
-  std::unique_lock lock(watcher_mutex);
-  const std::shared_ptr<StreamWatcher> watcher = Watcher();
+  std::unique_lock lock(verifier_mutex);
+  const std::shared_ptr<StreamVerifier> verifier = TheVerifier();
   lock.unlock();
   // Polls, because cudaStreamSynchronize would never return from a collective that hangs.
   const auto is_idle = [&] {
@@ -32,15 +32,15 @@ void AwaitIdle(Stream stream) {
     if (status != cudaErrorNotReady) Check(status, "work on the GPU");
     return status == cudaSuccess;
   };
-  if (watcher) return watcher->AwaitStream(is_idle);
+  if (verifier) return verifier->AwaitStream(is_idle);
   for (Backoff backoff(Backoff::Style::kYield); !is_idle();) backoff.Pause();
 }
 
 }  // namespace
 
-void SetStreamWatcher(std::shared_ptr<StreamWatcher> watcher) {
-  const std::lock_guard lock(watcher_mutex);
-  Watcher().swap(watcher);
+void SetStreamVerifier(std::shared_ptr<StreamVerifier> verifier) {
+  const std::lock_guard lock(verifier_mutex);
+  TheVerifier().swap(verifier);
 }
 
 void Copy(const ConstTensorView& from, const TensorView& to, Stream stream) {

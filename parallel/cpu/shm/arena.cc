@@ -60,9 +60,9 @@ std::shared_ptr<Storage> Arena::AllocateTensor(int64_t bytes) {
   return std::make_shared<ArenaStorage>(shared_from_this(), std::move(block), bytes);
 }
 
-bool Arena::ReserveKeptLane() {
+bool Arena::ReserveKeptStaging() {
   if (--kept_lanes_left_ >= 0) return true;
-  ReturnKeptLane();
+  ReturnKeptStaging();
   return false;
 }
 

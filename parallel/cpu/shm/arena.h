@@ -80,8 +80,8 @@ class Arena : public std::enable_shared_from_this<Arena> {
   void Withdraw();
 
   // Only so many groups keep their staging memory between calls; the rest borrow it for each.
-  bool ReserveKeptLane();
-  void ReturnKeptLane() { ++kept_lanes_left_; }
+  bool ReserveKeptStaging();
+  void ReturnKeptStaging() { ++kept_lanes_left_; }
 
   // After a failure nobody knows what peers still read or write, so nothing is used twice.
   void StopReuse() { reuse_ = false; }

@@ -6,7 +6,7 @@
 
 namespace rankwise::internal {
 
-bool Trials::Choose(int64_t bytes) {
+bool Autotuner::Choose(int64_t bytes) {
   constexpr uint64_t kStreaksPerTrial = 64;
   const size_t doublings = std::bit_width(static_cast<uint64_t>(bytes / rules_.least_bytes)) - 1;
   Record& record = by_size_[std::min(doublings, by_size_.size() - 1)];
@@ -23,7 +23,7 @@ bool Trials::Choose(int64_t bytes) {
   return second;
 }
 
-void Trials::Stop() {
+void Autotuner::Stop() {
   const float cost = std::chrono::duration<float, std::nano>(Clock::now() - start_).count() /
                      static_cast<float>(bytes_);
   // One move that was interrupted must not count for much.

@@ -10,14 +10,14 @@ namespace rankwise::internal {
 
 // Learns whether a second way to move bytes beats the usual one, where that depends on what a rank
 // cannot see. It tries both at first, and the slower again now and then, for each doubling of size.
-class Trials {
+class Autotuner {
  public:
   struct Rules {
     int64_t least_bytes;
     float margin;     // The second way must be this many times as fast.
     uint32_t streak;  // The moves in one trial, whose first ones find memory cold.
   };
-  explicit Trials(Rules rules) : rules_(rules) {}
+  explicit Autotuner(Rules rules) : rules_(rules) {}
 
   bool Covers(int64_t bytes) const { return bytes >= rules_.least_bytes; }
 

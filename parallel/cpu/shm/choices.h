@@ -17,16 +17,16 @@ namespace rankwise::internal {
 class Stager {
  public:
   void Write(std::byte* to, const std::byte* from, int64_t bytes) {
-    if (!trials_.Covers(bytes)) return CopyBytes(to, from, bytes);
-    const bool past_cache = trials_.Choose(bytes);
-    trials_.Start();
+    if (!tuner_.Covers(bytes)) return CopyBytes(to, from, bytes);
+    const bool past_cache = tuner_.Choose(bytes);
+    tuner_.Start();
     CopyVectors(to, from, bytes, past_cache);
     FinishStreaming();
-    trials_.Stop();
+    tuner_.Stop();
   }
 
  private:
-  Trials trials_{{.least_bytes = 4 << 10, .margin = 1.6F, .streak = 6}};
+  Autotuner tuner_{{.least_bytes = 4 << 10, .margin = 1.6F, .streak = 6}};
 };
 
 // Whether to have the kernel copy between ordinary buffers once, or to stage them with two copies.
@@ -35,21 +35,21 @@ class Stager {
 // cache. But the kernel is three times as fast on huge pages.
 class KernelChoice {
  public:
-  bool Choose(const Team& team, int64_t bytes) {
-    if (team.crowded) return bytes >= 32 << 10;
+  bool Choose(const Neighbours& neighbours, int64_t bytes) {
+    if (neighbours.crowded) return bytes >= 32 << 10;
     if (bytes >= kStreamFromBytes) return true;
-    timing_ = trials_.Covers(bytes);
-    return timing_ && trials_.Choose(bytes);
+    timing_ = tuner_.Covers(bytes);
+    return timing_ && tuner_.Choose(bytes);
   }
   void Start() {
-    if (timing_) trials_.Start();
+    if (timing_) tuner_.Start();
   }
   void Stop() {
-    if (std::exchange(timing_, false)) trials_.Stop();
+    if (std::exchange(timing_, false)) tuner_.Stop();
   }
 
  private:
-  Trials trials_{{.least_bytes = 128 << 10, .margin = 1, .streak = 2}};
+  Autotuner tuner_{{.least_bytes = 128 << 10, .margin = 1, .streak = 2}};
   bool timing_ = false;
 };
 

@@ -11,7 +11,7 @@ namespace rankwise::internal {
 
 // Where many would read one buffer, or no core is idle anyway, staging is as quick.
 bool ShmCollectives::SuitsKernel(const Collective& call) const {
-  if (IsReduction(call.kind) || (team_.crowded && !HasRoot(call.kind))) return false;
+  if (IsReduction(call.kind) || (neighbours_.crowded && !HasRoot(call.kind))) return false;
   return call.size == 2 || (call.kind != CallKind::kBroadcast && call.kind != CallKind::kAllGather);
 }
 
@@ -85,8 +85,8 @@ void ShmCollectives::ReduceDirectly(const Collective& call, Way way) {
     if (!senders_write || !call.Receives(peer)) return;
     destinations_.push_back(NeighbourAt(peer).Mapped(buffers_[peer].output) + piece.offset);
   });
-  ReduceOnHost(call.reduction, sources_, destinations_, piece.bytes,
-               past_cache_ ? destinations_.size() : 0);
+  ReduceOnCpu(call.reduction, sources_, destinations_, piece.bytes,
+              past_cache_ ? destinations_.size() : 0);
 }
 
 }  // namespace rankwise::internal

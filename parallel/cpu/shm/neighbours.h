@@ -28,8 +28,8 @@ class Counter {
 };
 
 // The members of a group that share memory with this rank, in the group's order.
-struct Team {
-  struct Mate {
+struct Neighbours {
+  struct Member {
     int group_rank;
     const Neighbour* neighbour = nullptr;  // Null for this rank.
     std::byte* memory = nullptr;           // Its whole arena.
@@ -37,11 +37,11 @@ struct Team {
     uint64_t salt = 0;
   };
 
-  int size() const { return static_cast<int>(mates.size()); }
-  const Mate& self() const { return mates[rank]; }
+  int size() const { return static_cast<int>(members.size()); }
+  const Member& self() const { return members[rank]; }
 
   Arena* arena = nullptr;
-  std::vector<Mate> mates;
+  std::vector<Member> members;
   int rank = 0;
   bool crowded = false;  // The host has more ranks than cores.
 };

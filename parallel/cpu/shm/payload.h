@@ -11,7 +11,7 @@ namespace rankwise::internal {
 inline constexpr int64_t kBytesInPolledLine = 48;
 
 // The polled line is written last, or each poll would take it away again.
-inline void PostPayload(std::byte* to, std::span<const std::byte> payload, Stager& stager) {
+inline void WritePayload(std::byte* to, std::span<const std::byte> payload, Stager& stager) {
   const int64_t head = std::min(std::ssize(payload), kBytesInPolledLine);
   stager.Write(to + head, payload.data() + head, std::ssize(payload) - head);
   CopyBytes(to, payload.data(), head);

@@ -4,20 +4,21 @@
 
 namespace rankwise::internal {
 
-ShmCollectives::ShmCollectives(const Team& team)
-    : team_(team), buffers_(team.size()), sources_(team.size()) {
-  ControlOf(team_.rank).step.Set(team_.self().salt, 0);
+ShmCollectives::ShmCollectives(const Neighbours& neighbours)
+    : neighbours_(neighbours), buffers_(neighbours.size()), sources_(neighbours.size()) {
+  ControlOf(neighbours_.rank).step.Set(neighbours_.self().salt, 0);
 }
 
 ShmCollectives::~ShmCollectives() {
-  if (keeps_lane_) team_.arena->ReturnKeptLane();
+  if (keeps_staging_) neighbours_.arena->ReturnKeptStaging();
 }
 
 int64_t ShmCollectives::InlineBytes(CallKind kind) const {
-  // Where every rank reads every payload, a larger team takes smaller ones. Where ranks take turns
+  // Where every rank reads every payload, a larger host takes smaller ones. Where ranks take turns
   // on a core, though, nothing costs as much as another step.
-  if (team_.crowded) return kPayloadBytes;
-  return std::max<int64_t>((HasRoot(kind) ? kPayloadBytes : kPayloadBytes / 2) / team_.size(), 64);
+  if (neighbours_.crowded) return kPayloadBytes;
+  return std::max<int64_t>((HasRoot(kind) ? kPayloadBytes : kPayloadBytes / 2) / neighbours_.size(),
+                           64);
 }
 
 Vote ShmCollectives::Open(Vote vote, std::span<const std::byte> payload, int64_t stride,
@@ -28,20 +29,20 @@ Vote ShmCollectives::Open(Vote vote, std::span<const std::byte> payload, int64_t
 
 void ShmCollectives::Post(Vote vote, std::span<const std::byte> payload) {
   ++opened_;
-  Control::Ballot& own = BallotOf(team_.rank);
-  PostPayload(own.payload, payload, payload_stager_);
+  Control::Ballot& own = BallotOf(neighbours_.rank);
+  WritePayload(own.payload, payload, payload_stager_);
   own.vote = vote;
-  own.number.Set(team_.self().salt, opened_);
+  own.number.Set(neighbours_.self().salt, opened_);
 }
 
 Vote ShmCollectives::Collect(Vote vote, int64_t stride, Waiter& waiter) const {
-  for (int member = 0; member < team_.size(); ++member) {
-    if (member == team_.rank) continue;
-    const Team::Mate& mate = team_.mates[member];
+  for (int member = 0; member < neighbours_.size(); ++member) {
+    if (member == neighbours_.rank) continue;
+    const Neighbours::Member& other = neighbours_.members[member];
     const Control::Ballot& ballot = BallotOf(member);
-    waiter.Until(mate.group_rank, [&] {
+    waiter.Until(other.group_rank, [&] {
       PrefetchPayload(ballot.payload, stride);
-      return ballot.number.Reached(mate.salt, opened_);
+      return ballot.number.Reached(other.salt, opened_);
     });
     vote.Merge(ballot.vote);
   }
@@ -50,28 +51,28 @@ Vote ShmCollectives::Collect(Vote vote, int64_t stride, Waiter& waiter) const {
 }
 
 void ShmCollectives::AwaitStep(Waiter& waiter) const {
-  for (int member = 0; member < team_.size(); ++member) {
-    if (member == team_.rank) continue;
-    const Team::Mate& mate = team_.mates[member];
+  for (int member = 0; member < neighbours_.size(); ++member) {
+    if (member == neighbours_.rank) continue;
+    const Neighbours::Member& other = neighbours_.members[member];
     const Counter& step = ControlOf(member).step;
-    waiter.Until(mate.group_rank, [&] { return !step.Below(mate.salt, steps_); });
+    waiter.Until(other.group_rank, [&] { return !step.Below(other.salt, steps_); });
   }
 }
 
 bool ShmCollectives::RunLarge(Vote vote, const Collective& call, int64_t longest, Waiter& waiter) {
-  Arena& arena = *team_.arena;
-  if (!lane_) {
-    lane_ = arena.Take(kLaneBytes);
-    keeps_lane_ = arena.ReserveKeptLane();
+  Arena& arena = *neighbours_.arena;
+  if (!staging_) {
+    staging_ = arena.Take(kStagingBytes);
+    keeps_staging_ = arena.ReserveKeptStaging();
   }
   KernelChoice& choice = HasRoot(call.kind) ? rooted_choice_ : rootless_choice_;
-  const Buffers own = {lane_.offset(), arena.Expose(call.input), arena.Expose(call.output),
-                       call.rank == 0 && SuitsKernel(call) && choice.Choose(team_, longest)};
+  const Buffers own = {staging_.offset(), arena.Expose(call.input), arena.Expose(call.output),
+                       call.rank == 0 && SuitsKernel(call) && choice.Choose(neighbours_, longest)};
   if (!Open(vote, std::as_bytes(std::span(&own, 1)), sizeof(own), waiter).agreed()) {
     Finish();
     return false;
   }
-  for (int member = 0; member < team_.size(); ++member) {
+  for (int member = 0; member < neighbours_.size(); ++member) {
     std::memcpy(&buffers_[member],
                 member == call.rank ? static_cast<const void*>(&own) : PayloadOf(member),
                 sizeof(own));
@@ -88,7 +89,7 @@ bool ShmCollectives::RunLarge(Vote vote, const Collective& call, int64_t longest
   const bool direct = way != Way::kStaged;
   if (direct) {
     IsReduction(call.kind) ? ReduceDirectly(call, way) : MoveDirectly(call, way);
-    for (int member = 0; member < team_.size(); ++member) {
+    for (int member = 0; member < neighbours_.size(); ++member) {
       if (member != call.rank) NeighbourAt(member).RequireStillExposed(buffers_[member].input);
     }
   } else if (call.kind == CallKind::kAllReduce ||
@@ -103,9 +104,9 @@ bool ShmCollectives::RunLarge(Vote vote, const Collective& call, int64_t longest
   if (past_cache_) FinishStreaming();
   Finish();
   // Peers must be done with whatever this rank is about to hand back.
-  if (direct || !keeps_lane_) AwaitStep(waiter);
+  if (direct || !keeps_staging_) AwaitStep(waiter);
   choice.Stop();
-  if (!keeps_lane_) lane_ = {};
+  if (!keeps_staging_) staging_ = {};
   return true;
 }
 

@@ -8,7 +8,7 @@
 
 namespace rankwise::internal {
 
-// Collectives among ranks that share memory. Ranks and roots are positions in the team.
+// Collectives among ranks that share memory. Ranks and roots are positions in the host.
 //
 // Each rank writes its votes to its own memory, twice buffered, and peers read them. That needs no
 // acknowledgement: a rank that has seen everyone's vote v + 1 knows that all have read vote v.
@@ -18,7 +18,7 @@ class ShmCollectives final : public Collectives {
  public:
   static constexpr int64_t kBallotBytes = 32 << 10;
   static constexpr int64_t kPayloadBytes = 16 << 10;  // What pays off inside a host.
-  static constexpr int kMaxTeam = 1024;
+  static constexpr int kMaxNeighbours = 1024;
 
   struct Control {
     struct alignas(128) Ballot {
@@ -30,7 +30,7 @@ class ShmCollectives final : public Collectives {
     Ballot ballots[2];
   };
 
-  explicit ShmCollectives(const Team& team);
+  explicit ShmCollectives(const Neighbours& neighbours);
   ~ShmCollectives() override;
 
   int64_t InlineBytes(CallKind kind) const override;
@@ -44,11 +44,11 @@ class ShmCollectives final : public Collectives {
   void Drain(Waiter& waiter) override { AwaitStep(waiter); }
 
  private:
-  static constexpr int64_t kLaneBytes = 512 << 10;
+  static constexpr int64_t kStagingBytes = 512 << 10;
 
   // Sent with the vote on a large call.
   struct Buffers {
-    int64_t lane;  // Its staging memory's offset in its arena.
+    int64_t staging;  // Its staging memory's offset in its arena.
     Exposed input;
     Exposed output;
     bool by_kernel;  // The first member's choice holds for all.
@@ -56,12 +56,14 @@ class ShmCollectives final : public Collectives {
   enum class Way : uint8_t { kStaged, kReceiversRead, kSendersWrite };
 
   Control& ControlOf(int member) const {
-    return *reinterpret_cast<Control*>(team_.mates[member].block);
+    return *reinterpret_cast<Control*>(neighbours_.members[member].block);
   }
   Control::Ballot& BallotOf(int member) const { return ControlOf(member).ballots[opened_ % 2]; }
-  std::byte* LaneOf(int member) const { return team_.mates[member].memory + buffers_[member].lane; }
-  const Neighbour& NeighbourAt(int member) const { return *team_.mates[member].neighbour; }
-  void PublishStep() { ControlOf(team_.rank).step.Set(team_.self().salt, ++steps_); }
+  std::byte* StagingOf(int member) const {
+    return neighbours_.members[member].memory + buffers_[member].staging;
+  }
+  const Neighbour& NeighbourAt(int member) const { return *neighbours_.members[member].neighbour; }
+  void PublishStep() { ControlOf(neighbours_.rank).step.Set(neighbours_.self().salt, ++steps_); }
   void AwaitStep(Waiter& waiter) const;
 
   bool SuitsKernel(const Collective& call) const;
@@ -74,11 +76,11 @@ class ShmCollectives final : public Collectives {
   void ExchangeStaged(const Collective& call, int64_t longest, Waiter& waiter);
   void ReduceAndSpreadStaged(const Collective& call, Waiter& waiter);
 
-  const Team& team_;
+  const Neighbours& neighbours_;
   uint64_t opened_ = 0;
   uint64_t steps_ = 0;
-  Arena::Block lane_;
-  bool keeps_lane_ = false;
+  Arena::Block staging_;
+  bool keeps_staging_ = false;
   bool cells_swapped_ = false;
   bool past_cache_ = false;  // For the current call's output.
   Stager stager_;

@@ -18,17 +18,17 @@ uint64_t HashOf(const Transfer& transfer) {
 
 }  // namespace
 
-ShmPipe::End& ShmPipe::EndOf(const Team::Mate& owner, int mate, bool sending) {
+ShmPipe::End& ShmPipe::EndOf(const Neighbours::Member& owner, int other, bool sending) {
   End* const ends = reinterpret_cast<End*>(owner.block + sizeof(ShmCollectives::Control));
-  return ends[2 * mate + (sending ? 1 : 0)];
+  return ends[2 * other + (sending ? 1 : 0)];
 }
 
-ShmPipe::ShmPipe(const Team& team, int mate, bool sending)
-    : team_(team),
-      peer_(team.mates[mate]),
-      salt_(team.self().salt),
-      own_(EndOf(team.self(), mate, sending)),
-      other_(EndOf(peer_, team.rank, !sending)) {
+ShmPipe::ShmPipe(const Neighbours& neighbours, int other, bool sending)
+    : neighbours_(neighbours),
+      peer_(neighbours.members[other]),
+      salt_(neighbours.self().salt),
+      own_(EndOf(neighbours.self(), other, sending)),
+      other_(EndOf(peer_, neighbours.rank, !sending)) {
   // The peer looks at these only after it has seen a notice.
   own_.chunks.Set(salt_, 0);
   own_.finished.Set(salt_, 0);
@@ -44,18 +44,18 @@ void ShmPipe::Start(const Transfer& transfer) {
   }
   if (transfer.bytes > kInlineBytes) {
     // A sender can help only a receiver that lets it.
-    own_offer_ = {transfer.sending || transfer.alone ? team_.arena->Expose(transfer.data)
+    own_offer_ = {transfer.sending || transfer.alone ? neighbours_.arena->Expose(transfer.data)
                                                      : Exposed()};
-    const bool by_kernel = transfer.sending && kernel_choice_.Choose(team_, transfer.bytes);
+    const bool by_kernel = transfer.sending && kernel_choice_.Choose(neighbours_, transfer.bytes);
     kernel_choice_.Start();  // Not at the match, which a receive of this rank's could hide.
     if (transfer.sending && !own_offer_.buffer.Reachable(by_kernel)) {
-      ring_ = team_.arena->Take(kRingChunks * kMaxChunkBytes);
+      ring_ = neighbours_.arena->Take(kRingChunks * kMaxChunkBytes);
       own_offer_.ring = ring_.offset();
       WriteChunk(transfer);
     }
     std::memcpy(notice.payload, &own_offer_, sizeof(own_offer_));
   } else if (transfer.sending) {
-    PostPayload(notice.payload, {transfer.data, static_cast<size_t>(transfer.bytes)}, stager_);
+    WritePayload(notice.payload, {transfer.data, static_cast<size_t>(transfer.bytes)}, stager_);
   }
   notice.hash = hash;
   notice.number.Set(salt_, messages_);

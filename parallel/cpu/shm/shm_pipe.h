@@ -12,12 +12,12 @@ class ShmPipe final : public Pipe {
  public:
   static constexpr int64_t kInlineBytes = 4096;
 
-  // The size of a group's block: the collectives' control, then two ends for each mate.
-  static int64_t BlockBytes(int team_size) {
-    return sizeof(ShmCollectives::Control) + 2 * sizeof(End) * team_size;
+  // The size of a group's block: the collectives' control, then two ends for each other.
+  static int64_t BlockBytes(int neighbours) {
+    return sizeof(ShmCollectives::Control) + 2 * sizeof(End) * neighbours;
   }
 
-  ShmPipe(const Team& team, int mate, bool sending);
+  ShmPipe(const Neighbours& neighbours, int other, bool sending);
 
   void Start(const Transfer& transfer) override;
   Progress Advance(const Transfer& transfer) override;
@@ -41,15 +41,15 @@ class ShmPipe final : public Pipe {
     alignas(128) Counter finished;
     Notice notices[2];
   };
-  static End& EndOf(const Team::Mate& owner, int mate, bool sending);
+  static End& EndOf(const Neighbours::Member& owner, int other, bool sending);
 
   void CopyDirectly(const Transfer& transfer);
   bool WriteChunk(const Transfer& transfer);
   bool ReadChunk(const Transfer& transfer);
   Progress Finish();
 
-  const Team& team_;
-  const Team::Mate& peer_;
+  const Neighbours& neighbours_;
+  const Neighbours::Member& peer_;
   uint64_t salt_;
   End& own_;
   const End& other_;

@@ -85,7 +85,7 @@ JobOutputs::JobOutputs(const DeviceManager& devices, const mpi::Session* session
                               .origin = Clock::now()};
   if (session_ != nullptr) {
     const Context context = GetContext();
-    const Watchdog watchdog(context.warn_after, context.timeout, [&] {
+    const Deadline watchdog(context.warn_after, context.timeout, [&] {
       return fmt::format("{} is waiting for its peers' clocks at start-up", identity.label);
     });
     const int leader = devices.RanksOnHost(placement.host).front();

@@ -21,7 +21,7 @@ enum Tag : uint8_t { kVoteTag, kOfferTag, kReadyTag, kDataTag, kTagsPerGroup };
 enum JobTag : uint8_t { kHelloTag, kWelcomeTag };
 
 // The job's use of MPI: whether it started it, and its private communicators. Its blocking calls
-// are for start-up and shutdown, where a Watchdog bounds them.
+// are for start-up and shutdown, where a Deadline bounds them.
 class Session {
  public:
   // Starts MPI unless the program has.
