@@ -17,8 +17,6 @@ install(FILES ${PROJECT_BINARY_DIR}/rankwise.pc DESTINATION ${CMAKE_INSTALL_LIBD
 install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/rankwise)
 
 if(TARGET rankwise_command)
-  file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
-  set_target_properties(rankwise_command PROPERTIES
-                        INSTALL_RPATH $ORIGIN/${bin_to_lib} INSTALL_RPATH_USE_LINK_PATH ON)
+  set_target_properties(rankwise_command PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
   install(TARGETS rankwise_command)
 endif()

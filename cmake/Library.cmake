@@ -1,5 +1,6 @@
 # The library is linked from separate sets of objects, so that the tests can link the same objects
-# against a simulated GPU.
+# against a simulated GPU. The shared library exports the public API alone. The command, and the
+# tests and benchmarks that reach inside, link rankwise_static instead.
 
 add_library(rankwise_internal INTERFACE) # What code inside the library compiles against.
 target_include_directories(rankwise_internal INTERFACE
@@ -12,16 +13,24 @@ add_library(rankwise::rankwise ALIAS rankwise)
 target_compile_features(rankwise INTERFACE cxx_std_20)
 file(GLOB_RECURSE public_headers CONFIGURE_DEPENDS include/*.h)
 target_sources(rankwise PUBLIC FILE_SET HEADERS BASE_DIRS include FILES ${public_headers})
-target_link_options(rankwise PRIVATE LINKER:-Bsymbolic-functions)
+set(exports ${CMAKE_CURRENT_LIST_DIR}/exports.map)
+target_link_options(rankwise PRIVATE LINKER:-Bsymbolic-functions LINKER:--version-script=${exports})
 set_target_properties(rankwise PROPERTIES
+                      LINK_DEPENDS ${exports}
                       VERSION ${PROJECT_VERSION}
                       SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
                       INSTALL_RPATH_USE_LINK_PATH ON)
 
+add_library(rankwise_static STATIC EXCLUDE_FROM_ALL)
+target_link_libraries(rankwise_static PUBLIC rankwise_internal)
+
 function(rankwise_add_objects name)
   add_library(${name} OBJECT)
   target_link_libraries(${name} PUBLIC rankwise_internal PRIVATE ${ARGN})
+  set_target_properties(${name} PROPERTIES CXX_VISIBILITY_PRESET hidden
+                        CUDA_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
   target_link_libraries(rankwise PRIVATE $<BUILD_INTERFACE:${name}>)
+  target_link_libraries(rankwise_static PRIVATE ${name})
 endfunction()
 
 rankwise_add_objects(rankwise_common)
@@ -31,6 +40,7 @@ if(RANKWISE_HAS_CUDA)
   rankwise_add_objects(rankwise_cuda rankwise_cuda_headers ${CMAKE_DL_LIBS}) # NVTX loads its tool.
   rankwise_add_objects(rankwise_kernels rankwise_cuda_headers)
   target_link_libraries(rankwise PRIVATE $<BUILD_INTERFACE:rankwise_cuda_libraries>)
+  target_link_libraries(rankwise_static PRIVATE rankwise_cuda_libraries)
 else()
   rankwise_add_objects(rankwise_no_cuda)
 endif()

@@ -7,11 +7,11 @@
 #include <algorithm>
 #include <atomic>
 #include <cctype>
-#include <mutex>
 #include <random>
 
 #include "context/context_internal.h"
 #include "context/log.h"
+#include "context/mutex.h"
 #include "context/option_checks.h"
 #include "context/option_text.h"
 #include "context/switches.h"
@@ -100,18 +100,29 @@ Draft ReadEnvironment() {
   return draft;
 }
 
+// Changes take `mutex`, and may throw under it. An uncaught exception unwinds nothing, so that
+// mutex may stay locked while the process leaves its job. Reading therefore does not need it.
 struct Store {
-  std::mutex mutex;
-  std::optional<Context> context;  // Empty until the environment has been read.
-  bool device_id_chosen = false;
-  std::optional<std::mt19937_64> generator;
-  std::vector<const OptionPin*> pins;
+  Mutex mutex;
+  bool device_id_chosen RW_GUARDED_BY(mutex) = false;
+  std::optional<std::mt19937_64> generator RW_GUARDED_BY(mutex);
+  std::vector<const OptionPin*> pins RW_GUARDED_BY(mutex);
 
-  const Context& Current() {
-    if (!context) Commit(ReadEnvironment());
-    return *context;
+  Mutex context_mutex;
+  std::optional<Context> context RW_GUARDED_BY(context_mutex);
+
+  // Empty until the environment has been read.
+  std::optional<Context> Committed() {
+    const Lock lock(context_mutex);
+    return context;
   }
-  void Commit(Draft draft);
+
+  Context Current() RW_REQUIRES(mutex) {
+    if (!Committed()) Commit(ReadEnvironment());
+    return *Committed();
+  }
+
+  void Commit(const Draft& draft) RW_REQUIRES(mutex);
 };
 
 std::atomic<uint64_t> context_version = 1;
@@ -135,11 +146,11 @@ Store& TheStore() {
   return store;
 }
 
-void Store::Commit(Draft draft) {
+void Store::Commit(const Draft& draft) {
   for (const OptionPin* pin : pins) {
     const Option& option = FindOption(pin->name());
-    if (option.get(draft.context) != option.get(*context)) {
-      Throw<RuntimeError>("{} must stay {}: {}", option.name, ToText(option.get(*context)),
+    if (option.get(draft.context) != option.get(*Committed())) {
+      Throw<RuntimeError>("{} must stay {}: {}", option.name, ToText(option.get(*Committed())),
                           pin->reason());
     }
   }
@@ -154,9 +165,10 @@ void Store::Commit(Draft draft) {
   }
   device_id_chosen |= draft.Changes("device_id");
   if (draft.Changes("seed")) generator.reset();
-  context = std::move(draft.context);
+  const Lock lock(context_mutex);
+  context = draft.context;
   ++context_version;
-  SetSwitches(*context);
+  SetSwitches(draft.context);
 }
 
 }  // namespace
@@ -172,14 +184,14 @@ uint64_t ContextVersion() { return context_version.load(std::memory_order_acquir
 
 std::optional<int> ChosenDeviceId() {
   Store& store = TheStore();
-  const std::lock_guard lock(store.mutex);
+  const Lock lock(store.mutex);
   const int64_t id = store.Current().device_id;
   return store.device_id_chosen ? std::optional<int>(id) : std::nullopt;
 }
 
 uint64_t DrawSeed() {
   Store& store = TheStore();
-  const std::lock_guard lock(store.mutex);
+  const Lock lock(store.mutex);
   const int64_t seed = store.Current().seed;
   // A forked data loader must not repeat its parent's unseeded draws.
   static pid_t seeded_process = 0;
@@ -194,14 +206,14 @@ uint64_t DrawSeed() {
 OptionPin::OptionPin(std::string name, std::string reason)
     : name_(std::move(name)), reason_(std::move(reason)) {
   Store& store = TheStore();
-  const std::lock_guard lock(store.mutex);
+  const Lock lock(store.mutex);
   store.Current();
   store.pins.push_back(this);
 }
 
 OptionPin::~OptionPin() {
   Store& store = TheStore();
-  const std::lock_guard lock(store.mutex);
+  const Lock lock(store.mutex);
   std::erase(store.pins, this);
 }
 
@@ -233,19 +245,18 @@ void SetContext(std::string_view name, const OptionValue& value) {
   SetContextByName({{std::string(name), value}});
 }
 
-void SetContextByName(const NamedOptions& options) try {
+void SetContextByName(const NamedOptions& options) {
   Store& store = TheStore();
-  const std::lock_guard lock(store.mutex);
+  const internal::Lock lock(store.mutex);
   internal::Draft draft{store.Current()};
   for (const auto& [name, value] : options) draft.Set(internal::FindOption(name), name, value);
-  store.Commit(std::move(draft));
-} catch (...) {
-  throw;  // With the locks released: see OnTerminate().
+  store.Commit(draft);
 }
 
 Context GetContext() {
   Store& store = TheStore();
-  const std::lock_guard lock(store.mutex);
+  if (std::optional<Context> context = store.Committed()) return *std::move(context);
+  const internal::Lock lock(store.mutex);
   return store.Current();
 }
 
@@ -253,20 +264,18 @@ OptionValue GetContext(std::string_view name) {
   return internal::FindOption(name).get(GetContext());
 }
 
-void ResetContext() try {
+void ResetContext() {
   Store& store = TheStore();
-  const std::lock_guard lock(store.mutex);
+  const internal::Lock lock(store.mutex);
   internal::Draft draft = internal::ReadEnvironment();
   // Otherwise a reset would throw on every rank whose GPU is not the default one.
   for (const internal::OptionPin* pin : store.pins) {
     const Option& option = internal::FindOption(pin->name());
-    draft.Set(option, option.name, option.get(*store.context));
+    draft.Set(option, option.name, option.get(store.Current()));
   }
   store.Commit(draft);
   store.device_id_chosen = draft.Changes("device_id");
   store.generator.reset();
-} catch (...) {
-  throw;  // With the locks released: see OnTerminate().
 }
 
 std::vector<OptionInfo> DescribeOptions() {

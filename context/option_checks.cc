@@ -75,6 +75,11 @@ void CheckFolderPath(std::string_view label, std::string& path) {
   }
 }
 
+void CheckGrace(std::string_view label, Seconds& grace) {
+  if (!(grace.count() >= 0))
+    Throw<ValueError>("{} must be 0 or more, not {} s", label, grace.count());
+}
+
 void CheckMemorySize(std::string_view label, std::string& text) { ParseMemorySize(label, text); }
 
 void CheckMode(std::string_view label, Mode& mode) {

@@ -17,6 +17,7 @@ void CheckDeviceId(std::string_view label, int64_t& id);
 void CheckDuration(std::string_view label, Seconds& duration);
 void CheckFilePath(std::string_view label, std::string& path);
 void CheckFolderPath(std::string_view label, std::string& path);
+void CheckGrace(std::string_view label, Seconds& grace);
 void CheckMemorySize(std::string_view label, std::string& text);
 void CheckMode(std::string_view label, Mode& mode);
 void CheckProfilingOptions(std::string_view label, std::string& json);

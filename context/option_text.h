@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <cctype>
 #include <cstdint>
 #include <optional>
 #include <span>
@@ -11,8 +13,18 @@
 // Option values as people type and read them.
 namespace rankwise::internal {
 
+inline std::string_view Trimmed(std::string_view text) {
+  constexpr std::string_view kSpace = " \t\r\n";
+  text.remove_prefix(std::min(text.find_first_not_of(kSpace), text.size()));
+  return text.substr(0, text.find_last_not_of(kSpace) + 1);
+}
+
 // In lower case, without surrounding white space.
-std::string Folded(std::string_view text);
+inline std::string Folded(std::string_view text) {
+  std::string folded(Trimmed(text));
+  for (char& c : folded) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  return folded;
+}
 
 std::optional<int64_t> ParseInteger(std::string_view text);
 

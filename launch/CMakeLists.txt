@@ -10,7 +10,7 @@ target_compile_definitions(rankwise_command_objects PRIVATE RANKWISE_VERSION="${
 set_source_files_properties(info.cc inspect.cc main.cc PROPERTIES COMPILE_OPTIONS -O0)
 
 add_executable(rankwise_command)
-target_link_libraries(rankwise_command PRIVATE rankwise_command_objects rankwise)
+target_link_libraries(rankwise_command PRIVATE rankwise_command_objects rankwise_static)
 set_target_properties(rankwise_command PROPERTIES OUTPUT_NAME rankwise)
 
 add_subdirectory(bench)

@@ -3,7 +3,10 @@
 #include <pthread.h>
 
 #include <csignal>
+#include <system_error>
 #include <utility>
+
+#include "context/log.h"
 
 namespace rankwise::internal {
 
@@ -18,10 +21,15 @@ std::thread StartThread(const char* name, std::function<void()> body) {
     ~Masked() { pthread_sigmask(SIG_SETMASK, &before, nullptr); }
     sigset_t before{};
   } const masked;
-  return std::thread([name, body = std::move(body)] {
-    pthread_setname_np(pthread_self(), name);
-    body();
-  });
+  try {
+    return std::thread([name, body = std::move(body)] {
+      pthread_setname_np(pthread_self(), name);
+      body();
+    });
+  } catch (const std::system_error& error) {
+    Throw<RuntimeError>("cannot start the thread {}: {}. Check `ulimit -u` and `ulimit -v`", name,
+                        error.what());
+  }
 }
 
 }  // namespace rankwise::internal

@@ -1,6 +1,6 @@
 # bench_ops.py loads this module, so that Rankwise and its Python peers run in one process.
 add_library(op_contestants MODULE contestants.cc)
-target_link_libraries(op_contestants PRIVATE rankwise rankwise_internal)
+target_link_libraries(op_contestants PRIVATE rankwise_static)
 if(RANKWISE_HAS_CUDA)
   target_sources(op_contestants PRIVATE gpu_peers.cu)
   target_link_libraries(op_contestants PRIVATE rankwise_cuda_libraries)

@@ -4,8 +4,8 @@
 
 #include "arguments.h"
 #include "call_site.h"
-#include "context/launcher.h"
 #include "gil.h"
+#include "rankwise/bindings.h"
 #include "work.h"
 
 namespace rankwise::python {
@@ -16,7 +16,7 @@ class FatalInterrupt {
  public:
   FatalInterrupt() {
     const nb::module_ signals = nb::module_::import_("signal");
-    if (!internal::FindLauncher() ||
+    if (!bindings::IsLaunched() ||
         !signals.attr("getsignal")(SIGINT).is(signals.attr("default_int_handler"))) {
       return;
     }

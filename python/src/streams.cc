@@ -2,16 +2,14 @@
 
 #include <algorithm>
 
-#include "runtime/gpu.h"
-#include "runtime/gpu_tools.h"
+#include "rankwise/bindings.h"
 
 namespace rankwise::python {
 namespace {
 
 void OrderStreams(Stream first, Stream second) {
   if (first == second) return;
-  internal::gpu::Bind();
-  internal::gpu::Order(first, second);
+  bindings::OrderStreams(first, second);
 }
 
 }  // namespace

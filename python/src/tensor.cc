@@ -2,9 +2,8 @@
 
 #include "arguments.h"
 #include "gil.h"
+#include "rankwise/bindings.h"
 #include "rankwise/context/context.h"
-#include "runtime/gpu.h"
-#include "runtime/gpu_tools.h"
 
 namespace rankwise::python {
 namespace {
@@ -16,8 +15,7 @@ struct Loan {
   ~Loan() {
     if (!borrower) return;
     try {
-      internal::gpu::Bind();
-      internal::gpu::EndUse(held.tensor, borrower->stream);
+      bindings::EndLoan(held.tensor, borrower->stream);
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): CUDA has failed or is unloading.
     }
   }
@@ -47,8 +45,7 @@ HeldTensor CopyOf(const HeldTensor& held, Location location) {
   const TensorOptions options = {.location = location, .stream = held.home.stream};
   return {held.home, WithoutGil([&] {
             if (held.tensor.location() == Location::kGpu) {
-              internal::gpu::Bind();
-              internal::gpu::AwaitAllUses(held.tensor, options.stream);
+              bindings::BeginLoan(held.tensor, options.stream);
             }
             return Tensor::From(held.tensor, options);
           })};
@@ -79,8 +76,7 @@ std::optional<HeldStream> HandOver(const Tensor& tensor, nb::handle stream) {
   // PyTorch's streams last for ever, but CuPy's end with their objects.
   if (const auto cupys = CupysStream(); cupys && cupys->stream == borrower.stream)
     borrower = *cupys;
-  internal::gpu::Bind();
-  internal::gpu::AwaitAllUses(tensor, borrower.stream);
+  bindings::BeginLoan(tensor, borrower.stream);
   return borrower;
 }
 

@@ -6,9 +6,9 @@
 #include <atomic>
 #include <condition_variable>
 #include <mutex>
-#include <system_error>
 #include <thread>
 
+#include "rankwise/context/error.h"
 #include "runtime/cpu/cores.h"
 #include "runtime/start_thread.h"
 
@@ -57,7 +57,7 @@ class Pool {
     try {
       for (; started_ < helpers; ++started_)
         StartThread("rankwise-ops", [this] { Help(); }).detach();
-    } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): fewer threads will do.
+    } catch (const RuntimeError&) {  // NOLINT(bugprone-empty-catch): fewer threads will do.
     }
   }
 

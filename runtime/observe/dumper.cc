@@ -178,13 +178,13 @@ void Flush(Seconds patience) {
   }
 }
 
-void ThrowIfFailed() try {
+void ThrowIfFailed() {
   if (!IsActive()) return;
   Dumper& dumper = TheDumper();
-  const std::lock_guard lock(dumper.mutex);
-  if (dumper.error) std::rethrow_exception(std::exchange(dumper.error, nullptr));
-} catch (...) {
-  throw;  // With the locks released: see OnTerminate().
+  std::unique_lock lock(dumper.mutex);
+  const std::exception_ptr error = std::exchange(dumper.error, nullptr);
+  lock.unlock();
+  if (error) std::rethrow_exception(error);
 }
 
 void FlushAndReport(Seconds patience) {

@@ -6,8 +6,6 @@
 #include <fstream>
 #include <thread>
 
-#include "context/launcher.h"
-
 namespace faults {
 
 std::vector<Scenario>& Scenarios() {
@@ -22,7 +20,12 @@ void Say(const std::string& line) {
 
 void Sleep(double seconds) { std::this_thread::sleep_for(rw::Seconds(seconds)); }
 
-int LaunchedRank() { return rw::internal::FindLauncher().value_or(rw::internal::Launcher()).rank; }
+int LaunchedRank() {
+  for (const char* variable : {"OMPI_COMM_WORLD_RANK", "RANK", "PMI_RANK"}) {
+    if (const char* rank = std::getenv(variable)) return std::stoi(rank);
+  }
+  return 0;
+}
 
 int64_t ResidentKilobytes() {
   int64_t pages = 0;

@@ -1,5 +1,5 @@
 # ops_test runs on the context's target. With a GPU as target, it checks the CPU's results as well.
-rankwise_test_program(ops_test
+rankwise_test_program(ops_test INTERNALS
   SOURCES randperm_test.cc range_test.cc reverse_v2_test.cc threads_test.cc
   CUDA_SOURCES stream_test.cc
   LIBRARIES GTest::gmock_main)
@@ -13,12 +13,12 @@ if(TARGET ops_test_simulated)
                 LABELS simulated-gpu ENVIRONMENT RANKWISE_DEVICE_TARGET=GPU ${properties})
 endif()
 
-rankwise_test_program(randperm_quality_test
+rankwise_test_program(randperm_quality_test INTERNALS
   SOURCES randperm_quality_test.cc shuffle_battery.cc
   LIBRARIES GTest::gmock_main)
 rankwise_test(ops.randperm_quality COMMAND randperm_quality_test)
 
-rankwise_test_program(ops_large_test SOURCES large_test.cc LIBRARIES GTest::gmock_main)
+rankwise_test_program(ops_large_test INTERNALS SOURCES large_test.cc LIBRARIES GTest::gmock_main)
 rankwise_test(ops.large COMMAND ops_large_test LABELS large ENVIRONMENT RANKWISE_DEVICE_TARGET=CPU)
 
 if(RANKWISE_HAS_CUDA)

@@ -6,6 +6,7 @@ if(NOT RANKWISE_SANITIZE) # An instrumented library does not load into a plain p
     rankwise_test(package.${way} COMMAND ${check} ${way} $<TARGET_FILE:rankwise_command>
                   ${PROJECT_BINARY_DIR} ENVIRONMENT ${tools} LABELS package)
   endforeach()
+  rankwise_test(package.symbols COMMAND ${check} symbols $<TARGET_FILE:rankwise> LABELS package)
 endif()
 rankwise_test(package.fetch_content COMMAND ${check} fetch_content ${RANKWISE_HAS_CUDA}
               ENVIRONMENT ${tools} LABELS package)

@@ -5,7 +5,7 @@ rankwise_test(runtime COMMAND runtime_test)
 if(TARGET rankwise_simulated)
   add_executable(gpu_runtime_test gpu_test.cc)
   target_compile_options(gpu_runtime_test PRIVATE -O0)
-  target_link_libraries(gpu_runtime_test PRIVATE rankwise_simulated GTest::gmock_main)
+  target_link_libraries(gpu_runtime_test PRIVATE rankwise_simulated_static GTest::gmock_main)
 
   # scripts/gpu-check runs this one on a real GPU.
   rankwise_test_program(gpu_streams_test SOURCES gpu_streams_test.cc LIBRARIES GTest::gmock_main)

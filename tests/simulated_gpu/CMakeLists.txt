@@ -25,13 +25,19 @@ target_link_libraries(simulated_gpu PUBLIC rankwise_cuda_headers fmt::fmt Thread
                                            ${CMAKE_DL_LIBS})
 target_compile_options(simulated_gpu PRIVATE ${RANKWISE_QUICK_TO_COMPILE})
 
-add_library(rankwise_simulated SHARED)
-target_include_directories(rankwise_simulated PUBLIC ${PROJECT_SOURCE_DIR})
-target_link_libraries(rankwise_simulated PUBLIC rankwise_internal rankwise_cuda_headers
-                                         PRIVATE rankwise_common rankwise_cuda simulated_gpu)
-target_link_options(rankwise_simulated PRIVATE LINKER:-Bsymbolic-functions LINKER:--no-undefined)
+add_library(simulated_kernels OBJECT)
+target_link_libraries(simulated_kernels PRIVATE rankwise_internal rankwise_cuda_headers)
 get_target_property(kernels rankwise_kernels SOURCES)
-rankwise_simulated_kernels(rankwise_simulated ${kernels})
+rankwise_simulated_kernels(simulated_kernels ${kernels})
+
+add_library(rankwise_simulated SHARED)
+add_library(rankwise_simulated_static STATIC EXCLUDE_FROM_ALL)
+foreach(library rankwise_simulated rankwise_simulated_static)
+  target_link_libraries(${library}
+                        PUBLIC rankwise_internal rankwise_cuda_headers
+                        PRIVATE rankwise_common rankwise_cuda simulated_kernels simulated_gpu)
+endforeach()
+target_link_options(rankwise_simulated PRIVATE LINKER:-Bsymbolic-functions LINKER:--no-undefined)
 
 add_executable(cuda_rules_test)
 rankwise_simulated_kernels(cuda_rules_test cuda_rules_test.cu)

@@ -8,10 +8,14 @@ endif()
 
 # Builds the program `name`, and `name`_simulated from the same objects where there is a simulated
 # GPU. CUDA_SOURCES may call the CUDA runtime; NO_CUDA_SOURCES replace them in a CPU-only build.
+# A program with INTERNALS may use what the shared library does not export.
 function(rankwise_test_program name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;CUDA_SOURCES;NO_CUDA_SOURCES;LIBRARIES")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "INTERNALS" ""
+                        "SOURCES;CUDA_SOURCES;NO_CUDA_SOURCES;LIBRARIES")
+  if(arg_INTERNALS)
+    set(kind _static)
+  endif()
   add_library(${name}_objects OBJECT ${arg_SOURCES})
-  target_include_directories(${name}_objects PRIVATE ${PROJECT_SOURCE_DIR})
   target_link_libraries(${name}_objects PUBLIC rankwise_internal GTest::gmock rapidcheck
                                                ${arg_LIBRARIES})
   target_compile_options(${name}_objects PRIVATE ${RANKWISE_QUICK_TO_COMPILE})
@@ -19,7 +23,7 @@ function(rankwise_test_program name)
   set_property(SOURCE ${arg_CUDA_SOURCES} ${arg_NO_CUDA_SOURCES}
                PROPERTY SKIP_UNITY_BUILD_INCLUSION ON)
   add_executable(${name})
-  target_link_libraries(${name} PRIVATE ${name}_objects rankwise)
+  target_link_libraries(${name} PRIVATE ${name}_objects rankwise${kind})
   if(RANKWISE_HAS_CUDA)
     target_sources(${name}_objects PRIVATE ${arg_CUDA_SOURCES})
     target_link_libraries(${name}_objects PRIVATE rankwise_cuda_headers)
@@ -29,7 +33,7 @@ function(rankwise_test_program name)
   endif()
   if(TARGET rankwise_simulated)
     add_executable(${name}_simulated)
-    target_link_libraries(${name}_simulated PRIVATE ${name}_objects rankwise_simulated)
+    target_link_libraries(${name}_simulated PRIVATE ${name}_objects rankwise_simulated${kind})
   endif()
 endfunction()
 

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "rankwise/api.h"
 #include "rankwise/context/error.h"
 #include "rankwise/context/option_table.h"
 #include "rankwise/context/option_value.h"
@@ -31,15 +32,15 @@ using NamedOptions = std::vector<std::pair<std::string, OptionValue>>;
 
 // An option comes from code, else from the variable RANKWISE_<NAME>, else from its default.
 // A call that throws changes nothing. All of these are safe on any thread.
-void SetContext(const ContextUpdate& update);
-void SetContext(std::string_view name, const OptionValue& value);
-void SetContextByName(const NamedOptions& options);
-Context GetContext();
-OptionValue GetContext(std::string_view name);
+RANKWISE_API void SetContext(const ContextUpdate& update);
+RANKWISE_API void SetContext(std::string_view name, const OptionValue& value);
+RANKWISE_API void SetContextByName(const NamedOptions& options);
+RANKWISE_API Context GetContext();
+RANKWISE_API OptionValue GetContext(std::string_view name);
 
 // Forgets what code has set and reads the environment again. Options that can no longer change,
 // such as the device_id of a GPU in use, stay.
-void ResetContext();
+RANKWISE_API void ResetContext();
 
 struct OptionInfo {
   std::string name;
@@ -48,6 +49,6 @@ struct OptionInfo {
   std::string variable;  // Empty where only code may set the option.
   std::string meaning;
 };
-std::vector<OptionInfo> DescribeOptions();
+RANKWISE_API std::vector<OptionInfo> DescribeOptions();
 
 }  // namespace rankwise

@@ -17,6 +17,10 @@
          "Saves the inputs and outputs of ops and collectives as .npy files.")                 \
   OPTION(enable_profiling, bool, false, AnyValue,                                              \
          "Writes the job's timeline, and names the rank that others wait for.")                \
+  OPTION(end_process, bool, true, AnyValue,                                                    \
+         "Whether a failed job may end this process, and set its exit status.")                \
+  OPTION(grace, Seconds, Seconds(30), CheckGrace,                                              \
+         "How long a rank that has been told of a failure may take to end.")                   \
   OPTION(mode, Mode, Mode::kPyNative, CheckMode,                                               \
          "In graph mode, a `Step` on the GPU is captured once and then replayed.")             \
   OPTION(print_file_path, std::string, "", CheckFilePath,                                      \

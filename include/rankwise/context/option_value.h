@@ -11,6 +11,8 @@
 #include <utility>
 #include <variant>
 
+#include "rankwise/api.h"
+
 namespace rankwise {
 
 enum class Mode { kGraph = 0, kPyNative = 1 };
@@ -32,7 +34,7 @@ template <class T>
 concept Integer = std::integral<T> && !std::same_as<T, bool>;
 
 // The value of a context option whose name is known only at run time.
-class OptionValue {
+class RANKWISE_API OptionValue {
  public:
   using Variant = std::variant<bool, int64_t, Seconds, std::string, Mode>;
 

@@ -6,12 +6,13 @@
 #include <string_view>
 #include <variant>
 
+#include "rankwise/api.h"
 #include "rankwise/runtime/tensor_view.h"
 
 namespace rankwise {
 
 // One thing to print: text, a number, or a borrowed tensor.
-class Printable {
+class RANKWISE_API Printable {
  public:
   Printable(const char* text);
   Printable(std::string_view text) : content_(std::string(text)) {}
@@ -34,7 +35,7 @@ class Printable {
 
 // Appends the items, with spaces between them, to print_file_path or else to standard output. Each
 // line begins with "[rank N] ". It waits for `stream` if a tensor is on the GPU.
-void PrintAll(std::span<const Printable> items, Stream stream = {});
+RANKWISE_API void PrintAll(std::span<const Printable> items, Stream stream = {});
 
 template <std::convertible_to<Printable>... Items>
 void Print(Stream stream, const Items&... items) {

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "rankwise/api.h"
 #include "rankwise/ops/scalar.h"
 #include "rankwise/runtime/tensor.h"
 
@@ -22,10 +23,11 @@ struct RandpermOptions {
 
 // 0 to n - 1 in a random order, which depends on the seed and n alone: it is the same for every
 // dtype, device and release.
-Tensor Randperm(const Scalar& n, const RandpermOptions& options = {});
+RANKWISE_API Tensor Randperm(const Scalar& n, const RandpermOptions& options = {});
 
 // The same into `output`, which must have max_length elements.
-void Randperm(const Scalar& n, const TensorView& output, const RandpermOptions& options = {});
+RANKWISE_API void Randperm(const Scalar& n, const TensorView& output,
+                           const RandpermOptions& options = {});
 
 // Elements [begin, end) of Randperm(n, {.seed = seed}).
 struct PermutationSlice {
@@ -42,8 +44,9 @@ struct RandpermSliceOptions {
 };
 
 // Computes a slice without the rest, in time and memory that depend on its length alone.
-Tensor RandpermSlice(const PermutationSlice& slice, const RandpermSliceOptions& options = {});
-void RandpermSlice(const PermutationSlice& slice, const TensorView& output,
-                   const RandpermSliceOptions& options = {});
+RANKWISE_API Tensor RandpermSlice(const PermutationSlice& slice,
+                                  const RandpermSliceOptions& options = {});
+RANKWISE_API void RandpermSlice(const PermutationSlice& slice, const TensorView& output,
+                                const RandpermSliceOptions& options = {});
 
 }  // namespace rankwise

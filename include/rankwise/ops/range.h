@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "rankwise/api.h"
 #include "rankwise/ops/scalar.h"
 #include "rankwise/runtime/tensor.h"
 
@@ -20,14 +21,14 @@ struct RangeOptions {
 
 // start, start + delta, ... up to but not including `limit`. A last floating-point element that
 // cannot be told from the limit is left out, so Range(0.0, 0.3, 0.1) has three.
-Tensor Range(const Scalar& start, const Scalar& limit, const Scalar& delta,
-             const RangeOptions& options = {});
+RANKWISE_API Tensor Range(const Scalar& start, const Scalar& limit, const Scalar& delta,
+                          const RangeOptions& options = {});
 
 // The same into `output`, which must have RangeLength() elements.
-void Range(const Scalar& start, const Scalar& limit, const Scalar& delta, const TensorView& output,
-           const RangeOptions& options = {});
+RANKWISE_API void Range(const Scalar& start, const Scalar& limit, const Scalar& delta,
+                        const TensorView& output, const RangeOptions& options = {});
 
-int64_t RangeLength(const Scalar& start, const Scalar& limit, const Scalar& delta,
-                    const RangeOptions& options = {});
+RANKWISE_API int64_t RangeLength(const Scalar& start, const Scalar& limit, const Scalar& delta,
+                                 const RangeOptions& options = {});
 
 }  // namespace rankwise

@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "rankwise/api.h"
 #include "rankwise/runtime/tensor.h"
 
 namespace rankwise {
@@ -14,12 +15,12 @@ struct ReverseV2Options {
 };
 
 // `input` with the order along each of `axes` reversed. Negative axes count from the last.
-Tensor ReverseV2(const ConstTensorView& input, const std::vector<int64_t>& axes,
-                 const ReverseV2Options& options = {});
+RANKWISE_API Tensor ReverseV2(const ConstTensorView& input, const std::vector<int64_t>& axes,
+                              const ReverseV2Options& options = {});
 
 // The same into `output`, which must not overlap the input. It has the input's dtype, and either
 // its shape or one dimension of its size.
-void ReverseV2(const ConstTensorView& input, const std::vector<int64_t>& axes,
-               const TensorView& output, const ReverseV2Options& options = {});
+RANKWISE_API void ReverseV2(const ConstTensorView& input, const std::vector<int64_t>& axes,
+                            const TensorView& output, const ReverseV2Options& options = {});
 
 }  // namespace rankwise

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 
+#include "rankwise/api.h"
 #include "rankwise/parallel/call_options.h"
 #include "rankwise/runtime/tensor_view.h"
 
@@ -75,7 +76,7 @@ struct CallData {
 }  // namespace internal
 
 // One call of a batch. Each function mirrors Communicator's of the same name.
-class Call : private internal::CallData {
+class RANKWISE_API Call : private internal::CallData {
   using Input = const LastingInput&;
   using Output = const TensorView&;
   using Site = const internal::Origin&;

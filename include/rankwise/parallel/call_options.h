@@ -4,13 +4,14 @@
 #include <string_view>
 #include <vector>
 
+#include "rankwise/api.h"
 #include "rankwise/context/option_value.h"
 #include "rankwise/runtime/stream.h"
 
 namespace rankwise {
 
 enum class ReduceOp : uint8_t { kSum, kProduct, kMin, kMax, kAverage };
-std::string_view Name(ReduceOp op);
+RANKWISE_API std::string_view Name(ReduceOp op);
 
 // The source line that reports show for a call. `file` must last as long as the process.
 struct CallSite {

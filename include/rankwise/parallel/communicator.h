@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "rankwise/api.h"
 #include "rankwise/parallel/call.h"
 #include "rankwise/parallel/group.h"
 #include "rankwise/parallel/work.h"
@@ -18,7 +19,7 @@ namespace rankwise {
 // A buffer is a Tensor, a view, or a contiguous range in host memory. On the CPU a call returns
 // when it is done with its buffers; on the GPU it is enqueued on its stream. A call runs in place
 // if its input is its output, or if the smaller of the two is this rank's part of the larger.
-class Communicator {
+class RANKWISE_API Communicator {
   using Input = const ConstTensorView&;
   using Lasting = const LastingInput&;
   using Output = const TensorView&;

@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "rankwise/api.h"
 #include "rankwise/parallel/device.h"
 #include "rankwise/parallel/status.h"
 
@@ -18,7 +19,7 @@ struct Placement {
 
 // The ranks of a job, with their hosts, devices and pipeline stages. It communicates nothing.
 // Asking about a rank, host or stage that does not exist throws a ValueError.
-class DeviceManager {
+class RANKWISE_API DeviceManager {
  public:
   // `placements` has one entry per rank; `rank` is this process. All ranks start in one stage.
   // A call that fails changes nothing.

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "rankwise/api.h"
 #include "rankwise/parallel/device.h"
 #include "rankwise/parallel/status.h"
 
@@ -18,7 +19,7 @@ class JobState;
 }  // namespace internal
 
 // A named, ordered list of ranks. A rank's position in it is its rank within the group.
-class Group {
+class RANKWISE_API Group {
  public:
   // Fails, and changes nothing, if the name or the list is empty or a rank is negative or repeats.
   Status Init(const std::string& name, const std::vector<Device>& devices);

@@ -4,12 +4,13 @@
 #include <string>
 #include <vector>
 
+#include "rankwise/api.h"
 #include "rankwise/parallel/group.h"
 
 namespace rankwise {
 
 // Groups by name. It communicates nothing and takes no lock.
-class GroupManager {
+class RANKWISE_API GroupManager {
  public:
   // Registers a group and copies it to `*group`. For a known name it copies the known group,
   // whatever `devices` holds.

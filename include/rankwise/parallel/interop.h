@@ -5,6 +5,7 @@
 
 #include <mpi.h>
 
+#include "rankwise/api.h"
 #include "rankwise/parallel/job.h"
 
 struct ncclComm;  // What a ncclComm_t points to.
@@ -13,17 +14,17 @@ namespace rankwise {
 
 // A job of the ranks of `comm`, in a program that has started MPI and will finalize it after the
 // job has ended. Rankwise works on duplicates of `comm`.
-Job AdoptMpi(MPI_Comm comm, const JobOptions& options = {});
+RANKWISE_API Job AdoptMpi(MPI_Comm comm, const JobOptions& options = {});
 
 // An MPI communicator of the group, for the caller's own use until the group is destroyed.
 // The first call is collective.
-MPI_Comm RawMpiComm(const Communicator& group, CallSite site = CallSite::Here());
+RANKWISE_API MPI_Comm RawMpiComm(const Communicator& group, CallSite site = CallSite::Here());
 
 // The group's NCCL communicator, or null if it has none. Calls on it are neither checked nor
 // ordered with Rankwise's.
-ncclComm* RawNcclComm(const Communicator& group);
+RANKWISE_API ncclComm* RawNcclComm(const Communicator& group);
 
 // The stream of the group's asynchronous calls.
-CUstream_st* RawCudaStream(const Communicator& group);
+RANKWISE_API CUstream_st* RawCudaStream(const Communicator& group);
 
 }  // namespace rankwise

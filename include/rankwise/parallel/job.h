@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "rankwise/api.h"
 #include "rankwise/context/error.h"
 #include "rankwise/parallel/communicator.h"
 #include "rankwise/parallel/device_manager.h"
@@ -26,7 +27,7 @@ struct JobOptions {
 
 // This process's membership of the job. Every rank makes one, and a process has one at a time.
 // Without mpirun it is a world of one, and MPI is not started.
-class Job {
+class RANKWISE_API Job {
  public:
   // Joins the job, sets the context's device_target and device_id, and binds that device.
   explicit Job(const JobOptions& options = {});
@@ -84,6 +85,6 @@ class Job {
 // Has `check` called every few milliseconds by any thread whose wait has become long. If it gives a
 // reason, such as "Ctrl-C", all of this rank's groups fail, which ends the wait.
 using InterruptCheck = std::optional<std::string> (*)();
-void SetInterruptCheck(InterruptCheck check);
+RANKWISE_API void SetInterruptCheck(InterruptCheck check);
 
 }  // namespace rankwise

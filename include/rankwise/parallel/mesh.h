@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "rankwise/api.h"
 #include "rankwise/parallel/communicator.h"
 
 namespace rankwise {
@@ -16,7 +17,7 @@ struct MeshAxis {
 
 // Ranks laid out on named axes, in row-major order: neighbours on the last axis are neighbouring
 // ranks. It communicates nothing.
-class MeshPlan {
+class RANKWISE_API MeshPlan {
  public:
   MeshPlan(std::vector<MeshAxis> axes, int ranks);
 

@@ -4,6 +4,7 @@
 #include <memory>
 #include <utility>
 
+#include "rankwise/api.h"
 #include "rankwise/runtime/tensor_view.h"
 
 namespace rankwise {
@@ -24,7 +25,7 @@ struct Ticket {
 // An asynchronous call. Each function throws the call's error, if it has failed. Dropping a Work
 // neither waits for the call nor cancels it, with one exception: when an exception unwinds, it
 // waits for a call on borrowed host memory, since that memory is probably about to go too.
-class Work {
+class RANKWISE_API Work {
  public:
   Work() = default;  // Complete.
   Work(std::shared_ptr<internal::GroupState> group, internal::Ticket ticket, Stream stream)

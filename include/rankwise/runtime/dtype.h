@@ -8,6 +8,7 @@
 #include <string_view>
 #include <type_traits>
 
+#include "rankwise/api.h"
 #include "rankwise/runtime/float16.h"
 
 namespace rankwise {
@@ -36,8 +37,8 @@ constexpr int64_t SizeOf(DType dtype) {
 constexpr bool IsFloating(DType dtype) { return dtype >= DType::kFloat16; }
 constexpr bool IsInteger(DType dtype) { return dtype != DType::kBool && !IsFloating(dtype); }
 
-std::string_view Name(DType dtype);  // Such as "float32".
-std::ostream& operator<<(std::ostream& out, DType dtype);
+RANKWISE_API std::string_view Name(DType dtype);  // Such as "float32".
+RANKWISE_API std::ostream& operator<<(std::ostream& out, DType dtype);
 
 // The C++ types that a tensor can hold. `std::byte` and `char` count as uint8 on every platform.
 template <class T>

@@ -3,13 +3,15 @@
 #include <filesystem>
 #include <optional>
 
+#include "rankwise/api.h"
 #include "rankwise/runtime/tensor.h"
 
 namespace rankwise {
 
 // Writes a file that numpy.load opens. If that fails, `path` keeps what it held. NumPy has no
 // bfloat16, so that is widened to float32, which loses nothing.
-void SaveNpy(const std::filesystem::path& path, const ConstTensorView& tensor, Stream stream = {});
+RANKWISE_API void SaveNpy(const std::filesystem::path& path, const ConstTensorView& tensor,
+                          Stream stream = {});
 
 struct LoadNpyOptions {
   // What the file must hold. bfloat16 asks for a file of float32, whose values are rounded.
@@ -19,6 +21,6 @@ struct LoadNpyOptions {
 };
 
 // Reads what numpy.save writes, in either byte order and in C or Fortran order.
-Tensor LoadNpy(const std::filesystem::path& path, const LoadNpyOptions& options = {});
+RANKWISE_API Tensor LoadNpy(const std::filesystem::path& path, const LoadNpyOptions& options = {});
 
 }  // namespace rankwise

@@ -8,10 +8,12 @@
 #include <string>
 #include <vector>
 
+#include "rankwise/api.h"
+
 namespace rankwise {
 
 // The dimensions of a dense, row-major tensor. With none, it is a scalar's.
-class Shape {
+class RANKWISE_API Shape {
  public:
   static constexpr int kMaxRank = 8;
   static constexpr int64_t kMaxElements = int64_t{1} << 59;  // So that bytes fit in 64 bits.
@@ -43,6 +45,6 @@ class Shape {
   int rank_ = 0;
 };
 
-std::ostream& operator<<(std::ostream& out, const Shape& shape);
+RANKWISE_API std::ostream& operator<<(std::ostream& out, const Shape& shape);
 
 }  // namespace rankwise

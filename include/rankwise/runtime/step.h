@@ -5,6 +5,7 @@
 #include <memory>
 #include <string>
 
+#include "rankwise/api.h"
 #include "rankwise/runtime/stream.h"
 
 namespace rankwise {
@@ -21,7 +22,7 @@ struct StepOptions {
 // In PyNative mode, and on the CPU, each call runs `body`. In graph mode on the GPU, one call
 // captures what `body` enqueues on the stream that it is given, and later calls replay that without
 // running `body`. So it must read its inputs from the same tensors every time.
-class Step {
+class RANKWISE_API Step {
  public:
   Step(std::string name, std::function<void(Stream)> body, const StepOptions& options = {});
   ~Step();
@@ -35,7 +36,7 @@ class Step {
   void Reset();
 
  private:
-  class State;
+  class RANKWISE_HIDDEN State;
   State& state() const;
 
   std::unique_ptr<State> state_;
@@ -43,7 +44,7 @@ class Step {
 
 // The number that the dump and the timeline give the current step. It starts at 0, and each call of
 // a Step adds 1 when it returns. A program that resumes, or has no Step, may set it.
-int64_t StepNumber();
-void SetStepNumber(int64_t number);
+RANKWISE_API int64_t StepNumber();
+RANKWISE_API void SetStepNumber(int64_t number);
 
 }  // namespace rankwise

@@ -2,6 +2,8 @@
 
 #include <concepts>
 
+#include "rankwise/api.h"
+
 struct CUstream_st;  // What a cudaStream_t points to.
 
 namespace rankwise {
@@ -21,6 +23,6 @@ class Stream {
 
 // Blocks until `stream` is idle and the collectives that it ran are verified. Unlike
 // cudaStreamSynchronize, it throws when one of them fails. With no GPU in use, it does nothing.
-void Synchronize(Stream stream = {});
+RANKWISE_API void Synchronize(Stream stream = {});
 
 }  // namespace rankwise

@@ -5,6 +5,7 @@
 #include <optional>
 #include <utility>
 
+#include "rankwise/api.h"
 #include "rankwise/runtime/tensor_view.h"
 
 namespace rankwise {
@@ -16,7 +17,7 @@ struct TensorOptions {
 };
 
 // A view that owns its memory. Copies, slices and reshapes share it, and the last one frees it.
-class Tensor : public TensorView {
+class RANKWISE_API Tensor : public TensorView {
  public:
   Tensor() = default;
   Tensor(const Tensor&) = default;

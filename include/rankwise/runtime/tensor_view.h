@@ -8,6 +8,7 @@
 #include <type_traits>
 #include <vector>
 
+#include "rankwise/api.h"
 #include "rankwise/runtime/dtype.h"
 #include "rankwise/runtime/shape.h"
 #include "rankwise/runtime/stream.h"
@@ -19,7 +20,7 @@ class Storage;
 
 // Where a tensor's memory is. A process has one GPU.
 enum class Location : uint8_t { kCpu, kGpu };
-std::string_view Name(Location location);
+RANKWISE_API std::string_view Name(Location location);
 
 // Host memory that can stand for a one-dimensional tensor.
 template <class R>
@@ -31,7 +32,7 @@ concept MutableElementRange =
     ElementRange<R> && !std::is_const_v<std::remove_reference_t<std::ranges::range_reference_t<R>>>;
 
 // Borrowed, dense, read-only elements.
-class ConstTensorView {
+class RANKWISE_API ConstTensorView {
  public:
   ConstTensorView() = default;  // Empty, for an argument that this rank does not need.
   ConstTensorView(const void* data, DType dtype, const Shape& shape, Location location);
@@ -90,7 +91,7 @@ class ConstTensorView {
 };
 
 // Borrowed, dense, writable elements.
-class TensorView : public ConstTensorView {
+class RANKWISE_API TensorView : public ConstTensorView {
  public:
   TensorView() = default;
   TensorView(void* data, DType dtype, const Shape& shape, Location location)
@@ -121,10 +122,10 @@ class TensorView : public ConstTensorView {
 };
 
 // Whether two views share a byte.
-bool Overlap(const ConstTensorView& a, const ConstTensorView& b);
+RANKWISE_API bool Overlap(const ConstTensorView& a, const ConstTensorView& b);
 
 // Copies between views of one dtype and size, wherever they are. Host memory is free to use on
 // return; a copy within the GPU is only ordered on `stream`.
-void Copy(const ConstTensorView& from, const TensorView& to, Stream stream = {});
+RANKWISE_API void Copy(const ConstTensorView& from, const TensorView& to, Stream stream = {});
 
 }  // namespace rankwise

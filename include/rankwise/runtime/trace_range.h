@@ -3,6 +3,7 @@
 #include <memory>
 #include <string_view>
 
+#include "rankwise/api.h"
 #include "rankwise/runtime/stream.h"
 
 namespace rankwise {
@@ -12,7 +13,7 @@ class Span;
 
 // Names a stretch of the program in the timeline and for Nsight, until it is destroyed, which must
 // be on the same thread. Unless enable_profiling is on, it does nothing.
-class TraceRange {
+class RANKWISE_API TraceRange {
  public:
   explicit TraceRange(std::string_view name);
   // If the target is the GPU, also times what is enqueued on `stream` meanwhile.

@@ -4,6 +4,7 @@
 #include <memory>
 #include <vector>
 
+#include "rankwise/api.h"
 #include "rankwise/parallel/communicator.h"
 
 namespace rankwise {
@@ -20,7 +21,7 @@ struct BucketOptions {
 //
 // Buckets start in one order on every rank, whatever the order of the marks. Between the first mark
 // and Finish(), the group must make no other call, since ranks may have started different numbers.
-class GradientBuckets {
+class RANKWISE_API GradientBuckets {
  public:
   // Every member calls this with the same list, in the order of the forward pass, or all get a
   // MismatchError. Tensors are kept alive; other memory is borrowed.
@@ -48,7 +49,7 @@ class GradientBuckets {
   int buckets_started() const;  // In this pass.
 
  private:
-  class State;
+  class RANKWISE_HIDDEN State;
   State& state() const;
 
   std::shared_ptr<State> state_;

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "rankwise/api.h"
 #include "rankwise/parallel/communicator.h"
 
 // Parameters that every member of a group holds a copy of. Each member lists the same dtypes,
@@ -9,8 +10,10 @@
 namespace rankwise {
 
 // Gives every member the root's values.
-void BroadcastParameters(const Communicator& group, const std::vector<TensorView>& parameters,
-                         const BroadcastOptions& options, CallSite site = CallSite::Here());
+RANKWISE_API void BroadcastParameters(const Communicator& group,
+                                      const std::vector<TensorView>& parameters,
+                                      const BroadcastOptions& options,
+                                      CallSite site = CallSite::Here());
 
 struct CheckReplicasOptions {
   Stream stream = {};
@@ -18,8 +21,10 @@ struct CheckReplicasOptions {
 
 // Throws a MismatchError on every member, naming a tensor and the ranks, unless all hold the same
 // bits. It reads each tensor once, where it is, sends 16 bytes, and leaves the group usable.
-void CheckReplicas(const Communicator& group, const std::vector<ConstTensorView>& tensors,
-                   const CheckReplicasOptions& options = {}, CallSite site = CallSite::Here());
+RANKWISE_API void CheckReplicas(const Communicator& group,
+                                const std::vector<ConstTensorView>& tensors,
+                                const CheckReplicasOptions& options = {},
+                                CallSite site = CallSite::Here());
 
 // The same for the list that BroadcastParameters() took.
 template <std::derived_from<TensorView> View>

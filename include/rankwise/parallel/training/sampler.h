@@ -4,6 +4,7 @@
 #include <iterator>
 #include <optional>
 
+#include "rankwise/api.h"
 #include "rankwise/parallel/communicator.h"
 #include "rankwise/parallel/training/sampler_state.h"
 
@@ -33,7 +34,7 @@ struct SampleBatch {
 // Deals the indices 0 to items - 1 to a group's ranks, in a new order each epoch. The order depends
 // on the seed and the epoch, never on the number of ranks. A batch needs no communication, and
 // time and memory for this rank's share alone.
-class DistributedSampler {
+class RANKWISE_API DistributedSampler {
  public:
   class Epoch;
 

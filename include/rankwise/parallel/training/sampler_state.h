@@ -4,10 +4,12 @@
 #include <string>
 #include <string_view>
 
+#include "rankwise/api.h"
+
 namespace rankwise {
 
 // All that a DistributedSampler needs in order to go on. It says nothing of ranks or batches.
-struct SamplerState {
+struct RANKWISE_API SamplerState {
   // Of the JSON, and of the order that these fields stand for.
   static constexpr int kVersion = 1;
 

@@ -7,6 +7,7 @@
 #include <type_traits>
 #include <vector>
 
+#include "rankwise/api.h"
 #include "rankwise/parallel/communicator.h"
 
 // Collectives for plain values and strings. They run on the host and block, whatever the target.
@@ -58,10 +59,10 @@ template <PlainValue T>
 }
 
 // The same for strings of any bytes, whose lengths may differ between ranks.
-[[nodiscard]] std::string BroadcastString(const Communicator& group, std::string_view text,
-                                          GroupRank root, CallSite site = CallSite::Here());
-[[nodiscard]] std::vector<std::string> AllGatherStrings(const Communicator& group,
-                                                        std::string_view text,
-                                                        CallSite site = CallSite::Here());
+RANKWISE_API [[nodiscard]] std::string BroadcastString(const Communicator& group,
+                                                       std::string_view text, GroupRank root,
+                                                       CallSite site = CallSite::Here());
+RANKWISE_API [[nodiscard]] std::vector<std::string> AllGatherStrings(
+    const Communicator& group, std::string_view text, CallSite site = CallSite::Here());
 
 }  // namespace rankwise

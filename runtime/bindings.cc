@@ -1,0 +1,26 @@
+#include "rankwise/bindings.h"
+
+#include "context/launcher.h"
+#include "runtime/gpu.h"
+#include "runtime/gpu_tools.h"
+
+namespace rankwise::bindings {
+
+bool IsLaunched() { return internal::FindLauncher().has_value(); }
+
+void OrderStreams(Stream first, Stream second) {
+  internal::gpu::Bind();
+  internal::gpu::Order(first, second);
+}
+
+void BeginLoan(const ConstTensorView& tensor, Stream stream) {
+  internal::gpu::Bind();
+  internal::gpu::AwaitAllUses(tensor, stream);
+}
+
+void EndLoan(const ConstTensorView& tensor, Stream stream) {
+  internal::gpu::Bind();
+  internal::gpu::EndUse(tensor, stream);
+}
+
+}  // namespace rankwise::bindings
