@@ -41,6 +41,54 @@ def checkpoint(header=PINNED_HEADER, step=7, first=0):
     return struct.pack("<Q", len(text)) + text + data
 
 
+def with_extra(dtype="U8", shape=(2,), offsets=(34, 36), more=2, name="extra"):
+    """The pinned checkpoint, with a tensor that nobody loads and `more` bytes of data."""
+    entry = json.dumps({"dtype": dtype, "shape": shape, "data_offsets": offsets})
+    return checkpoint(f'{PINNED_HEADER[:-1]},"{name}":{entry}}}') + bytes(more)
+
+
+# The format's own reader, safetensors 0.8.0, opens the first of these lists and refuses the second.
+SOUND_CHECKPOINTS = [
+    with_extra("F8_E4M3"),
+    with_extra("F4", [4]),
+    with_extra("F6_E2M3", [4], [34, 37], 3),
+    with_extra("C64", [], [34, 42], 8),
+    with_extra(shape=[2] + [1] * 9),
+    *(with_extra("F32", [3, 0], [at, at], 0) for at in [0, 8, 34]),
+    checkpoint(f" {PINNED_HEADER}\n\t"),
+    checkpoint(PINNED_HEADER.replace('{"rankwise_checkpoint":"1"}', "null")),
+    checkpoint(PINNED_HEADER.replace('"dtype"', '"note":[{}],"dtype"')),
+]
+DAMAGED_CHECKPOINTS = [
+    ("2 bytes more than its tensors", checkpoint() + b"ab"),
+    ("2 bytes more than its tensors", checkpoint()[:-34] + b"  " + checkpoint()[-34:]),
+    ("overlaps", with_extra(offsets=[32, 34], more=0)),
+    ("overlaps", with_extra(shape=[0], offsets=[4, 4], more=0)),
+    ('1 bytes before "extra"', with_extra(offsets=[35, 37], more=3)),
+    (
+        '8 bytes before "step"',
+        checkpoint(
+            PINNED_HEADER.replace("[0,8]", "[34,42]")
+            .replace("[8,32]", "[2,26]")
+            .replace("[32,34]", "[0,2]")
+        )
+        + bytes(8),
+    ),
+    ('cut short, at "extra"', with_extra(more=1)),
+    ("unknown dtype X8", with_extra("X8")),
+    ("do not fit", with_extra("F32")),
+    ("do not fit", with_extra("F4", [5])),
+    ("do not fit", with_extra(shape=[2**32, 2**32], offsets=[34, 34], more=0)),
+    *(("whole numbers", with_extra(shape=shape)) for shape in [[2.0], [-1, -2], [True, 2], 2]),
+    *(("two data_offsets", with_extra(offsets=offsets)) for offsets in [[36, 34], [34, 36, 36]]),
+    ('"step" twice', with_extra("I64", [1], [34, 42], 8, name="step")),
+    ('"dtype" twice', checkpoint(PINNED_HEADER.replace('"dtype"', '"dtype":"F16","dtype"'))),
+    ("must be string", checkpoint(PINNED_HEADER.replace('"1"', '"1","epoch":3'))),
+    ("not a JSON object", checkpoint(PINNED_HEADER + "\0")),
+    ("not a JSON object", checkpoint("\ufeff" + PINNED_HEADER)),
+]
+
+
 def slices(events, **wanted):
     found = (event for event in events if event["ph"] == "X")
     return [event for event in found if all(event[key] == wanted[key] for key in wanted)]
@@ -184,9 +232,16 @@ class Files(Case):
             "is damaged": checkpoint(PINNED_HEADER[:-3]),
             "not a checkpoint": PINNED_NPY,
         }
-        for cause, content in cases.items():
+        for cause, content in [*cases.items(), *DAMAGED_CHECKPOINTS]:
             (self.folder / "bad").write_bytes(content)
             self.assertIn(cause, self.run_scenario("checkpoint", "load", "bad", fails=True))
+
+    def test_a_checkpoint_may_hold_whatever_its_format_allows(self):
+        path = self.folder / "state"
+        self.run_scenario("checkpoint", "save-empty", path)
+        for content in [path.read_bytes(), *SOUND_CHECKPOINTS]:
+            path.write_bytes(content)
+            self.assertIn("int64[1] [7]", self.run_scenario("checkpoint", "load", path))
 
 
 class Outputs(Case):

@@ -46,6 +46,14 @@ void SaveOrLoadCheckpoint(const Arguments& arguments) {
     rw::SaveCheckpoint(path, {{kOddName, weights}, {"step", step}, {"a half", halves}});
   } else if (arguments[0] == "save-large") {
     rw::SaveCheckpoint(path, {{"large", rw::Range(0, 100'000, 1)}});
+  } else if (arguments[0] == "save-empty") {
+    const std::vector<int64_t> no_steps;
+    rw::SaveCheckpoint(path, {{kOddName, weights},
+                              {"step", step},
+                              {"a half", halves},
+                              {"no steps", no_steps},
+                              {"z", no_steps},
+                              {"none", rw::ConstTensorView()}});
   } else {
     rw::LoadCheckpoint(path, {{kOddName, weights}, {"step", step}, {"a half", halves}});
     rw::Print(weights, step, halves);
