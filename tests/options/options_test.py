@@ -180,6 +180,42 @@ class Files(Case):
             self.assertEqual((copy.dtype.name, copy.shape), (array.dtype.name, array.shape))
             np.testing.assert_array_equal(copy, array)
 
+    def test_an_npy_header_is_read_as_numpy_reads_it_or_refused(self):
+        plain = "{'descr': '<i2', 'fortran_order': True, 'shape': (2, 3), }\n"
+        read = [
+            *(plain.replace(" ", space) for space in ["", "\t", "\n", "\r\n", " \f "]),
+            plain.replace("'", '"'),
+            plain.replace("2, 3", "2L, 3L"),
+            plain.replace("(2, 3), ", "( 6 , )"),
+            " \t{'shape' : (3,2,), 'fortran_order' : False, 'descr' : '>i2'}  ",
+        ]
+        refused = [
+            *(plain.replace("True", order) for order in ["1", "'True'", "Truest", "Tr ue", "None"]),
+            *(plain.replace("(2, 3)", shape) for shape in ["(6)", "[6]", "(0 6,)", "(06,)", "(,)"]),
+            *(plain.replace("}", more + "}") for more in ["'x': 1", "'fortran_order': False", ","]),
+            plain.replace("True,", "False, # 'fortran_order': True,\n"),
+            plain.replace("'fortran_order': True,", ""),
+            plain.replace("True,", "True"),
+            plain.replace("<i2", "<i 2"),
+            plain.replace("'<i2'", "'<i2\""),
+            plain.replace("}", ""),
+            plain + "x",
+            plain + "\0",
+        ]
+        cases = [(text, b"\1\0", True) for text in read]
+        cases += [(text, b"\1\0", False) for text in refused]
+        cases += [(plain, b"\1\1", False), (plain.replace("3)", "3L)"), b"\3\0", False)]
+        for index, (text, version, _) in enumerate(cases):
+            length = struct.pack("<H" if version[0] == 1 else "<I", len(text))
+            content = b"\x93NUMPY" + version + length + text.encode() + bytes(range(12))
+            (self.folder / str(index)).write_bytes(content)
+        self.run_scenario("copy-npy", *self.folder.iterdir())
+        for index, (text, _, is_read) in enumerate(cases):
+            copy = self.folder / f"{index}.copy"
+            self.assertEqual(copy.exists(), is_read, text)
+            if is_read:
+                self.assertEqual(np.load(copy).tolist(), np.load(copy.with_suffix("")).tolist())
+
     def test_npy_keeps_its_bytes_across_releases(self):
         (self.folder / "old.npy").write_bytes(PINNED_NPY)
         self.run_scenario("copy-npy", "old.npy")
