@@ -85,6 +85,14 @@ nb::tuple DeviceTuple(const HeldTensor& held) {
   return nb::make_tuple(device_type, device);
 }
 
+// Tells the consumer that the memory is its alone. Before DLPack 1, a capsule has no flags.
+void MarkAsCopied(nb::handle capsule) {
+  constexpr const char* kName = "dltensor_versioned";
+  if (PyCapsule_IsValid(capsule.ptr(), kName) == 0) return;
+  static_cast<dlpack::Versioned*>(PyCapsule_GetPointer(capsule.ptr(), kName))->flags |=
+      dlpack::kCopied;
+}
+
 nb::object ToCapsule(const HeldTensor& own, nb::handle stream, nb::handle max_version,
                      nb::handle device, std::optional<bool> copy) {
   const bool moves = !device.is_none() && !device.equal(DeviceTuple(own));
@@ -92,9 +100,12 @@ nb::object ToCapsule(const HeldTensor& own, nb::handle stream, nb::handle max_ve
     throw nb::buffer_error("rankwise: a tensor can leave its device only as a copy on the host");
   }
   const Location location = moves ? Location::kCpu : own.tensor.location();
-  const HeldTensor held = moves || copy == true ? CopyOf(own, location) : own;
-  return Lend<nb::array_api>(held, HandOver(held.tensor, stream))
-      .attr("__dlpack__")("max_version"_a = max_version);
+  const bool copies = moves || copy == true;
+  const HeldTensor held = copies ? CopyOf(own, location) : own;
+  nb::object capsule = Lend<nb::array_api>(held, HandOver(held.tensor, stream))
+                           .attr("__dlpack__")("max_version"_a = max_version);
+  if (copies) MarkAsCopied(capsule);
+  return capsule;
 }
 
 nb::tuple ShapeOf(const HeldTensor& held) {

@@ -56,6 +56,10 @@ def _managed_tensor(capsule):
     return _capsules.PyCapsule_GetPointer(py_object(capsule), b"dltensor_versioned")
 
 
+def flags_in(capsule):
+    return ctypes.c_uint64.from_address(_managed_tensor(capsule) + 24).value
+
+
 def address_in(capsule):
     return c_void_p.from_address(_managed_tensor(capsule) + 32).value
 

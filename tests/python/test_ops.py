@@ -1,6 +1,7 @@
 """The context, the ops and their tensors, and the stubs."""
 
 import ast
+import ctypes
 import datetime
 import gc
 import math
@@ -150,6 +151,18 @@ def test_a_tensor_shares_its_memory_for_as_long_as_it_is_used():
     gc.collect()
     ops.range(5, 5 + (1 << 16), 1)  # It would get the memory, if that were free.
     assert [array[0] for array in shared + copies] == [9, 9, 9, 0, 0]
+
+
+@pytest.mark.parametrize(("copy", "flags"), [(None, 0), (False, 0), (True, 2)])
+def test_an_export_says_whether_it_is_a_copy(copy, flags):
+    tensor = ops.range(0, 4, 1)
+    capsule = tensor.__dlpack__(max_version=(1, 0), copy=copy)
+    pointer_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+        ("PyCapsule_GetPointer", ctypes.pythonapi)
+    )
+    address = pointer_in(capsule, b"dltensor_versioned")
+    assert ctypes.c_uint64.from_address(address + 24).value == flags
+    assert '"dltensor"' in repr(tensor.__dlpack__(copy=copy))
 
 
 def test_the_stubs_match_the_module():

@@ -23,6 +23,8 @@ def check_tensors(world, gpu):
     world.all_reduce(values)
     assert ops.reverse_v2(values, 0).numpy().tolist() == [6, 4, 2, 0]
     assert np.from_dlpack(values, device="cpu").tolist() == [0, 2, 4, 6]
+    assert gpu.flags_in(values.__dlpack__(max_version=(1, 0))) == 0
+    assert gpu.flags_in(values.__dlpack__(max_version=(1, 0), dl_device=(1, 0))) == 2  # A copy.
     on_cpu = ops.randperm(9, seed=1, location="cpu")
     assert ops.randperm(9, seed=1).numpy().tolist() == on_cpu.numpy().tolist()
     assert rankwise.DistributedSampler(world, 8, 4).next_batch().indices.location == "gpu"
