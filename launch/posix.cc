@@ -11,6 +11,7 @@
 #include <cstring>
 
 #include "context/log.h"
+#include "context/write.h"
 
 namespace rankwise::launch {
 namespace {
@@ -61,16 +62,7 @@ Pipe MakeTerminal() {
 }
 
 bool WriteAll(int descriptor, std::string_view bytes) {
-  while (!bytes.empty()) {
-    if (const ssize_t count = write(descriptor, bytes.data(), bytes.size()); count >= 0) {
-      bytes.remove_prefix(count);
-    } else if (errno == EAGAIN) {
-      Await(descriptor, POLLOUT, -1);
-    } else if (errno != EINTR) {
-      return false;
-    }
-  }
-  return true;
+  return internal::WriteAll(descriptor, bytes);
 }
 
 void AwaitInput(std::initializer_list<int> descriptors) {

@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "context/log.h"
+#include "context/write.h"
 #include "rankwise/context/context.h"
 #include "runtime/files/file.h"
 #include "runtime/observe/process_rank.h"
@@ -165,8 +166,11 @@ void PrintAll(std::span<const Printable> items, Stream stream) {
   }
   // A line at a time, since mpirun passes on whatever it finds in each rank's pipe.
   for (const std::string& line : lines) {
-    if (std::fflush(stdout) != 0 || std::fwrite(line.data(), line.size(), 1, stdout) != 1 ||
-        std::fflush(stdout) != 0) {
+    const auto write = [&] {
+      return std::fflush(stdout) == 0 && std::fwrite(line.data(), line.size(), 1, stdout) == 1 &&
+             std::fflush(stdout) == 0;
+    };
+    if (!internal::WithoutFileSizeSignal(write)) {
       internal::Throw<IOError>("cannot write to standard output: {}",
                                std::generic_category().message(errno));
     }

@@ -9,6 +9,7 @@
 #include <random>
 
 #include "context/log.h"
+#include "context/write.h"
 #include "runtime/backoff.h"
 
 namespace rankwise::internal {
@@ -53,18 +54,16 @@ std::string File::ReadAt(int64_t offset, int64_t bytes) const {
 }
 
 void File::Write(std::string_view bytes) const {
-  while (!bytes.empty()) {
-    const ssize_t count = write(descriptor_, bytes.data(), bytes.size());
-    if (count < 0 && errno != EINTR) Fail("write");
-    bytes.remove_prefix(std::max<ssize_t>(count, 0));
-  }
+  if (!WriteAll(descriptor_, bytes)) Fail("write");
 }
 
 void File::Seek(int64_t offset) const {
   if (lseek(descriptor_, offset, SEEK_SET) < 0) Fail("write");
 }
 
-bool File::Truncate(int64_t size) const { return ftruncate(descriptor_, size) == 0; }
+bool File::Truncate(int64_t size) const {
+  return WithoutFileSizeSignal([&] { return ftruncate(descriptor_, size) == 0; });
+}
 
 void File::Sync() const {
   if (fsync(descriptor_) != 0 && errno != EINVAL) Fail("write");  // Some file systems have none.

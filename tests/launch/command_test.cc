@@ -160,6 +160,15 @@ TEST(Run, TagsAndLogsWholeLines) {
                                   testing::Each(testing::StartsWith("2-"))));
 }
 
+TEST(Run, GoesOnWhenALogReachesTheFileSizeLimit) {
+  const Folder folder;
+  // The limit is 32 MiB, which leaves room for mpirun's own files.
+  const Words limited = {"sh", "-c", "ulimit -f 65536; exec \"$@\" >/dev/null", "sh"};
+  Expect(Complete(limited + Launch({"-n", "1", "--log-dir", folder / "logs"}) +
+                  Shell("yes $(seq 1000) | head -c 34000000; echo finished >&2")),
+         0, {"cannot write .*rank-0.log: File too large", "finished"});
+}
+
 TEST(Run, NamesTheRankThatThrewThoughItExitsLast) {
   Expect(Complete(Launch({"-n", "3", kRank, "throw", "1"})), 5,
          {"bad batch", "rank 1 on [^ ]+ failed first: it exited with status 5\n$"});

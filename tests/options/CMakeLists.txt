@@ -5,7 +5,7 @@ rankwise_test_program(option_scenarios SOURCES scenarios.cc)
 set(run ${RANKWISE_TEST_PYTHON} -B ${CMAKE_CURRENT_SOURCE_DIR}/options_test.py)
 set(scripts SCRIPTS=${PROJECT_SOURCE_DIR}/scripts)
 set(cpu ${scripts} SCENARIOS=$<TARGET_FILE:option_scenarios> RANKWISE_DEVICE_TARGET=CPU)
-rankwise_test(options COMMAND ${run} Files Outputs Cpu ENVIRONMENT ${cpu})
+rankwise_test(options COMMAND ${run} Files Outputs FileSizeLimit Cpu ENVIRONMENT ${cpu})
 # Full and read-only disks need namespaces, as pretend hosts do.
 rankwise_test(options_hosts COMMAND ${run} Disks Hosts ENVIRONMENT ${cpu})
 

@@ -452,6 +452,38 @@ class Outputs(Case):
                 self.assertEqual(steps, {0, 1, 2, 3})
 
 
+class FileSizeLimit(Case):
+    def limited(self, size, *arguments, redirect="", fails=True, **options):
+        """Runs under `ulimit -f`, and checks that no signal ends the program."""
+        script = f'ulimit -f {size // 512}; "$@" {redirect}; echo "status $?"'
+        output = self.run_scenario(*arguments, prefix=["sh", "-c", script, "sh"], **options)
+        self.assertTrue(output.endswith(f"status {int(fails)}\n"), output)
+        return output
+
+    def test_the_last_checkpoint_stays(self):
+        self.run_scenario("checkpoint", "save", "state")
+        output = self.limited(4096, "checkpoint", "save-large", "state")
+        self.assertIn('IOError: rankwise: cannot write "state": File too large', output)
+        self.assertEqual([path.read_bytes() for path in self.folder.iterdir()], [checkpoint()])
+
+    def test_print_and_graphs_throw(self):
+        for output in [
+            self.limited(0, "print-kinds", print_file_path="log"),
+            self.limited(0, "print-kinds", redirect=">out"),
+            self.limited(0, "slices", "3", save_graphs=1),
+            self.limited(0, "slices", "3", enable_dump=1),
+        ]:
+            self.assertRegex(output, "IOError: rankwise: cannot write .*: File too large")
+
+    def test_the_timeline_ends_whole(self):
+        output = self.limited(400 << 10, "flood", "20000", fails=False, enable_profiling=1)
+        self.assertIn("File too large; the timeline of rank 0 ends here", output)
+        self.assertTrue(slices(self.timeline(), name="0"))
+
+    def test_a_warning_is_lost_quietly(self):
+        self.limited(0, "print-kinds", redirect="2>errors", fails=False, no_such_option=1)
+
+
 class Disks(Case):
     def test_a_full_disk_leaves_the_last_checkpoint(self):
         before = f"{shlex.quote(SCENARIOS)} checkpoint save disk/state"

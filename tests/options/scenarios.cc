@@ -133,6 +133,26 @@ void Pipeline(const Arguments& /*arguments*/) {
   job.world().Send(values, {.peer = 1});
 }
 
+// A step in graph mode with no Job. It fills that many slices of a tensor, and then reads them all.
+void Slices(const Arguments& arguments) {
+  rw::SetContext({.mode = rw::Mode::kGraph});
+  const int count = std::stoi(arguments[0]);
+  const rw::Tensor from = rw::Range(0, count, 1);
+  const rw::Tensor to = rw::Range(0, count, 1);
+  rw::Step step("slices",
+                [&](rw::Stream stream) {
+                  // Each call overwrites all but the first element of what the one before wrote.
+                  for (int i = 0; i < count; ++i) {
+                    rw::ReverseV2(from.Slice(i, count), {0}, to.Slice(i, count),
+                                  {.stream = stream});
+                    rw::ReverseV2(to.Slice(count - 1, count), {0}, {.stream = stream});
+                  }
+                  rw::ReverseV2(to, {0}, {.stream = stream});
+                },
+                {.warmup = 0});
+  step();
+}
+
 // Many ranges with no Job, and a forked child that makes more.
 void Flood(const Arguments& arguments) {
   for (int i = 0, count = std::stoi(arguments[0]); i < count; ++i)
@@ -159,6 +179,7 @@ int main(int argc, char** argv) {
       {"pipeline", Pipeline},
       {"print-kinds", PrintKinds},
       {"print-much", PrintMuch},
+      {"slices", Slices},
       {"train", Train}};
   try {
     scenarios.at(argv[1])({argv + 2, argv + argc});
