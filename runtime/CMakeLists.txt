@@ -4,6 +4,6 @@ rankwise_sources(
          cpu/copy.cc cpu/cores.cc cpu/host_storage.cc cpu/shared_memory.cc cpu/thread_pool.cc
          files/dot.cc files/file.cc files/npy_header.cc files/safetensors_header.cc files/tensor_bytes.cc
          observe/dumper.cc observe/observation.cc observe/process_rank.cc observe/recording.cc
-         observe/trace_file.cc observe/tracer.cc
+         observe/step_picture.cc observe/trace_file.cc observe/tracer.cc
   CUDA cuda/device.cc cuda/device_storage.cc cuda/graph.cc cuda/moment.cc cuda/transfer.cc
   NO_CUDA no_cuda.cc)

@@ -1,6 +1,9 @@
 add_executable(bench_buckets bench_buckets.cc)
 target_link_libraries(bench_buckets PRIVATE rankwise rankwise_internal)
 
+add_executable(bench_recording bench_recording.cc)
+target_link_libraries(bench_recording PRIVATE rankwise rankwise_internal)
+
 if(RANKWISE_HAS_CUDA)
   add_library(bench_replay_objects OBJECT bench_replay.cc)
   target_link_libraries(bench_replay_objects PUBLIC rankwise_internal)

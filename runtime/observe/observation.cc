@@ -31,6 +31,10 @@ trace::Event EventOf(const std::vector<ObservedCall>& calls) {
 
 }  // namespace
 
+std::string DescribeTensor(const ConstTensorView& view) {
+  return std::string(Name(view.dtype())) + view.shape().ToString();
+}
+
 // In a captured step, the graph copies the call's tensors, and each replay dumps the copies.
 struct Observation::Dumped {
   const ObservedCall* call;

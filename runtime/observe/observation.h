@@ -26,6 +26,9 @@ struct ObservedCall {
   ConstTensorView output = {};
 };
 
+// Such as "float32[3, 4]".
+std::string DescribeTensor(const ConstTensorView& view);
+
 // Calls that are issued together. It is made by the thread that issues them, which fixes their
 // order. If that throws, they have not begun.
 class Observation {

@@ -9,6 +9,7 @@
 
 #include "rankwise/runtime/tensor.h"
 #include "runtime/observe/observation.h"
+#include "runtime/observe/step_picture.h"
 
 namespace rankwise::internal {
 
@@ -51,18 +52,9 @@ class Recording {
   std::unique_ptr<Launcher>& launcher() { return launcher_; }
 
   void Replay(const std::function<void()>& launch);
-  void SavePicture() const;
+  void SavePicture() const { picture_.Save(step_); }
 
  private:
-  // The latest call to write some memory.
-  struct Writer {
-    ConstTensorView view;
-    std::weak_ptr<Storage> storage;
-    std::string node;
-  };
-
-  void Draw(const ObservedCall& call);
-
   std::string step_;
   std::optional<Stream> stream_;
   uint64_t capture_ = 0;
@@ -75,15 +67,10 @@ class Recording {
   std::vector<std::function<void()>> replay_checks_;
   std::unique_ptr<Launcher> launcher_;
 
-  int calls_ = 0;
-  std::vector<Writer> writers_;
-  std::string picture_;
+  StepPicture picture_;
 };
 
 // For calls that advance some state on the host, which a replay would leave as it is.
 void RefuseInCapturedStep(std::string_view call);
-
-// Such as "float32[3, 4]".
-std::string DescribeTensor(const ConstTensorView& view);
 
 }  // namespace rankwise::internal

@@ -378,6 +378,14 @@ class Outputs(Case):
             members, {(name, rank) for rank in ranks for name in ["world", mesh + "tp", mesh + ODD]}
         )
 
+    def test_a_graph_has_arrows_from_the_last_writers_alone(self):
+        count = 200
+        self.run_scenario("slices", str(count), save_graphs=1)
+        text = (self.folder / "rank0.slices.dot").read_text()
+        arrows = re.findall(r"call(\d+) -> call(\d+) \[label", text)
+        expected = [(2 * i, reader) for i in range(count) for reader in [2 * i + 1, 2 * count]]
+        self.assertEqual(sorted((int(tail), int(head)) for tail, head in arrows), expected)
+
     def test_the_summary_names_the_late_rank(self):
         settings = {
             "result_path": "out/'é'",
