@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <list>
+#include <map>
 #include <mutex>
 
 #include "context/log.h"
@@ -37,33 +38,26 @@ Pool& ThePool() {
   return pool;
 }
 
-// The latest use on a stream other than home, which may no longer exist.
-struct Visit {
-  Visit(Stream visitor, uint64_t visitors_capture) : stream(visitor), capture(visitors_capture) {}
-  Stream stream;
-  uint64_t capture;
-  Event finished;
-};
+// A capture, or 0 for none, and a stream that used a block in it and may no longer exist.
+using Visitor = std::pair<uint64_t, uintptr_t>;
+
+Visitor VisitorOf(Stream stream) {
+  return {CaptureId(stream), reinterpret_cast<uintptr_t>(stream.handle())};
+}
 
 // An allocation, and the work that its free must follow.
 struct Block {
   void* data = nullptr;
   Stream home;
   uint64_t home_capture = 0;
-  std::list<Visit> visits = {};
-
-  Visit* Find(Stream stream, uint64_t capture) {
-    for (Visit& visit : visits) {
-      if (visit.stream == stream && visit.capture == capture) return &visit;
-    }
-    return nullptr;
-  }
+  std::map<Visitor, Event> visits = {};  // Each event follows the latest use away from home.
 
   void AwaitAllUses(Stream stream) const {
     if (stream != home) Order(home, stream);
     const uint64_t capture = CaptureId(stream);
-    for (const Visit& visit : visits) {
-      if (visit.capture == capture) visit.finished.Precede(stream);
+    for (auto visit = visits.lower_bound({capture, 0});
+         visit != visits.end() && visit->first.first == capture; ++visit) {
+      visit->second.Precede(stream);
     }
   }
 
@@ -88,7 +82,7 @@ struct Block {
 // Blocks whose tensors went during a capture.
 struct Postponed {
   std::mutex mutex;
-  std::list<Block> blocks;
+  std::map<CUstream_st*, std::list<Block>> by_home;
   std::atomic<bool> any = false;
 };
 
@@ -101,7 +95,8 @@ void FreeOrPostpone(Block block) {
   if (block.TryFree()) return;
   Postponed& postponed = ThePostponed();
   const std::lock_guard lock(postponed.mutex);
-  postponed.blocks.push_back(std::move(block));
+  std::list<Block>& blocks = postponed.by_home[block.home.handle()];
+  blocks.push_back(std::move(block));
   postponed.any = true;
 }
 
@@ -132,8 +127,8 @@ class DeviceStorage : public Storage {
     if (stream == block_.home) return;
     const std::lock_guard lock(mutex_);
     // A known handle may by now name a new stream, or another thread's cudaStreamPerThread.
-    if (const Visit* visit = block_.Find(stream, CaptureId(stream))) {
-      visit->finished.Precede(stream);
+    if (const auto visit = block_.visits.find(VisitorOf(stream)); visit != block_.visits.end()) {
+      visit->second.Precede(stream);
     } else {
       Order(block_.home, stream);
     }
@@ -142,10 +137,7 @@ class DeviceStorage : public Storage {
   void EndUse(Stream stream) {
     if (stream == block_.home) return;
     const std::lock_guard lock(mutex_);
-    const uint64_t capture = CaptureId(stream);
-    Visit* known = block_.Find(stream, capture);
-    (known != nullptr ? *known : block_.visits.emplace_back(stream, capture))
-        .finished.Record(stream);
+    block_.visits[VisitorOf(stream)].Record(stream);
   }
 
   void AwaitAllUses(Stream stream) {
@@ -185,16 +177,20 @@ void FreePostponed(Stream stream) {
   Postponed& postponed = ThePostponed();
   if (!postponed.any) return;
   const std::lock_guard lock(postponed.mutex);
-  for (auto block = postponed.blocks.begin(); block != postponed.blocks.end();) {
-    bool settled = true;
-    try {
-      // Other streams may have been destroyed since.
-      settled = (block->home == stream || block->home == Stream()) && block->TryFree();
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): as in a tensor's destructor.
+  for (const Stream home : {stream, Stream()}) {  // Other streams may have been destroyed since.
+    const auto found = postponed.by_home.find(home.handle());
+    if (found == postponed.by_home.end()) continue;
+    std::list<Block>& blocks = found->second;
+    for (; !blocks.empty(); blocks.pop_front()) {
+      try {
+        // A capture that is in the way of one block is in the way of all with the same home.
+        if (!blocks.front().TryFree()) break;
+      } catch (const Error&) {  // NOLINT(bugprone-empty-catch): as in a tensor's destructor.
+      }
     }
-    block = settled ? postponed.blocks.erase(block) : std::next(block);
+    if (blocks.empty()) postponed.by_home.erase(found);
   }
-  postponed.any = !postponed.blocks.empty();
+  postponed.any = !postponed.by_home.empty();
 }
 
 void BeginUse(const ConstTensorView& view, Stream stream) {

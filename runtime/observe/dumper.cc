@@ -3,8 +3,10 @@
 #include <unistd.h>
 
 #include <cstdlib>
-#include <list>
+#include <deque>
+#include <map>
 #include <mutex>
+#include <thread>
 
 #include "context/context_internal.h"
 #include "context/log.h"
@@ -51,7 +53,9 @@ struct Dumper {
   fs::path folder;
   int64_t next_number = 0;
   int64_t bytes = 0;
-  std::list<Snapshot> snapshots;
+  // The GPU makes each queue's copies in order. The thread is part of the key because
+  // cudaStreamPerThread names another stream on each.
+  std::map<std::pair<CUstream_st*, std::thread::id>, std::deque<Snapshot>> snapshots;
   std::exception_ptr error;
 
   void ReadOptions() {
@@ -148,7 +152,7 @@ void Save(const std::string& path, const ConstTensorView& view, Stream stream) {
     [[maybe_unused]] static const int registered = std::atexit(FlushAtExit);
     Snapshot snapshot = {path, copy, gpu::Moment::Record(stream)};
     const std::lock_guard lock(dumper.mutex);
-    dumper.snapshots.push_back(std::move(snapshot));
+    dumper.snapshots[{stream.handle(), std::this_thread::get_id()}].push_back(std::move(snapshot));
   } catch (const Error&) {
     const std::lock_guard lock(dumper.mutex);
     dumper.NoteFailure();
@@ -173,7 +177,10 @@ void Flush(Seconds patience) {
   };
   const Clock::time_point start = Clock::now();
   for (Backoff backoff(Backoff::Style::kSleep);; backoff.Pause()) {
-    dumper.snapshots.remove_if(write);
+    for (auto& [source, queue] : dumper.snapshots) {
+      while (!queue.empty() && write(queue.front())) queue.pop_front();
+    }
+    std::erase_if(dumper.snapshots, [](const auto& entry) { return entry.second.empty(); });
     if (dumper.snapshots.empty() || Clock::now() - start >= patience) return;
   }
 }
@@ -196,7 +203,9 @@ void FlushAndReport(Seconds patience) {
     Log(error.what());
   }
   const std::lock_guard lock(TheDumper().mutex);
-  if (const size_t lost = std::exchange(TheDumper().snapshots, {}).size(); lost > 0) {
+  size_t lost = 0;
+  for (const auto& [source, queue] : std::exchange(TheDumper().snapshots, {})) lost += queue.size();
+  if (lost > 0) {
     Log(Message("the dump of rank {} lacks {} tensors that the GPU has not reached", ProcessRank(),
                 lost));
   }
