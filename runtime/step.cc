@@ -1,9 +1,8 @@
 #include "rankwise/runtime/step.h"
 
-#include <mutex>
-
 #include "context/context_internal.h"
 #include "context/log.h"
+#include "context/mutex.h"
 #include "runtime/observe/recording.h"
 #include "runtime/observe/tracer.h"
 #include "runtime/target.h"
@@ -44,9 +43,9 @@ class Step::State {
     const Stream stream =
         captures && options_.stream == Stream() ? gpu::CapturableStream() : options_.stream;
     // Steps without a stream share one, so two threads' work would end up in one graph.
-    static std::mutex shared_stream_mutex;
-    std::unique_lock shared_stream(shared_stream_mutex, std::defer_lock);
-    if (stream != options_.stream) shared_stream.lock();
+    static internal::Mutex shared_stream_mutex;
+    std::optional<internal::Lock> shared_stream;
+    if (stream != options_.stream) shared_stream.emplace(shared_stream_mutex);
     std::optional<trace::Span> span;
     if (internal::Observed() && trace::IsTaking()) {
       span.emplace(trace::Event{trace::Level::kTraining, "step", name_,

@@ -5,10 +5,9 @@
 #include <algorithm>
 #include <atomic>
 #include <condition_variable>
-#include <mutex>
 #include <thread>
 
-#include "rankwise/context/error.h"
+#include "context/mutex.h"
 #include "runtime/cpu/cores.h"
 #include "runtime/start_thread.h"
 
@@ -35,7 +34,7 @@ struct Task {
 class Pool {
  public:
   void Run(Task& task, int helpers) {
-    std::unique_lock lock(mutex_);
+    Lock lock(mutex_);
     const bool ours = task_ == nullptr;  // Else another caller has the cores.
     if (ours) {
       Grow(helpers);
@@ -48,23 +47,23 @@ class Pool {
     if (!ours) return;
     lock.lock();
     wanted_ = 0;
-    finished_.wait(lock, [this] { return working_ == 0; });
+    finished_.wait(lock, [this]() RW_REQUIRES(mutex_) { return working_ == 0; });
     task_ = nullptr;
   }
 
  private:
-  void Grow(int helpers) {
+  void Grow(int helpers) RW_REQUIRES(mutex_) {
     try {
       for (; started_ < helpers; ++started_)
         StartThread("rankwise-ops", [this] { Help(); }).detach();
-    } catch (const RuntimeError&) {  // NOLINT(bugprone-empty-catch): fewer threads will do.
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): fewer threads will do.
     }
   }
 
   void Help() {
-    std::unique_lock lock(mutex_);
+    Lock lock(mutex_);
     while (true) {
-      posted_.wait(lock, [this] { return wanted_ > 0; });
+      posted_.wait(lock, [this]() RW_REQUIRES(mutex_) { return wanted_ > 0; });
       --wanted_;
       ++working_;
       Task& task = *task_;
@@ -75,13 +74,13 @@ class Pool {
     }
   }
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::condition_variable posted_;
   std::condition_variable finished_;
-  Task* task_ = nullptr;
-  int started_ = 0;
-  int wanted_ = 0;
-  int working_ = 0;
+  Task* task_ RW_GUARDED_BY(mutex_) = nullptr;
+  int started_ RW_GUARDED_BY(mutex_) = 0;
+  int wanted_ RW_GUARDED_BY(mutex_) = 0;
+  int working_ RW_GUARDED_BY(mutex_) = 0;
 };
 
 // A forked child has none of the helpers, and perhaps a locked mutex, so it starts afresh. The pool

@@ -1,12 +1,12 @@
 #include "runtime/cuda/device.h"
 
 #include <atomic>
-#include <mutex>
 #include <vector>
 
 #include "context/context_internal.h"
 #include "context/launcher.h"
 #include "context/log.h"
+#include "context/mutex.h"
 #include "runtime/target.h"
 
 namespace rankwise::internal::gpu {
@@ -20,8 +20,8 @@ std::vector<const void*>& Kernels() {
 }
 
 void BindForTheFirstTime() {
-  static std::mutex mutex;
-  const std::lock_guard lock(mutex);
+  static Mutex binding_mutex;
+  const Lock lock(binding_mutex);
   if (bound_device >= 0) return;
   // A Job has set device_id by now. Before there is one, the launcher knows this rank's place.
   const std::optional<Launcher> launcher = FindLauncher();

@@ -3,9 +3,9 @@
 #include <atomic>
 #include <list>
 #include <map>
-#include <mutex>
 
 #include "context/log.h"
+#include "context/mutex.h"
 #include "runtime/gpu_tools.h"
 #include "runtime/memory_budget.h"
 
@@ -81,8 +81,8 @@ struct Block {
 
 // Blocks whose tensors went during a capture.
 struct Postponed {
-  std::mutex mutex;
-  std::map<CUstream_st*, std::list<Block>> by_home;
+  Mutex mutex;
+  std::map<CUstream_st*, std::list<Block>> by_home RW_GUARDED_BY(mutex);
   std::atomic<bool> any = false;
 };
 
@@ -94,7 +94,7 @@ Postponed& ThePostponed() {
 void FreeOrPostpone(Block block) {
   if (block.TryFree()) return;
   Postponed& postponed = ThePostponed();
-  const std::lock_guard lock(postponed.mutex);
+  const Lock lock(postponed.mutex);
   std::list<Block>& blocks = postponed.by_home[block.home.handle()];
   blocks.push_back(std::move(block));
   postponed.any = true;
@@ -103,11 +103,14 @@ void FreeOrPostpone(Block block) {
 class DeviceStorage : public Storage {
  public:
   DeviceStorage(int64_t bytes, Stream home)
-      : charge_(Location::kGpu, bytes), block_{.home = home, .home_capture = CaptureId(home)} {
+      : charge_(Location::kGpu, bytes),
+        block_{.home = home, .home_capture = CaptureId(home)},
+        origin_{home, block_.home_capture} {
     if (bytes == 0) return;
     const cudaError_t error =
         cudaMallocFromPoolAsync(&block_.data, bytes, ThePool().handle, home.handle());
     if (error != cudaSuccess) ThrowCudaError(error, fmt::format("allocating {} bytes", bytes));
+    data_ = block_.data;
   }
 
   ~DeviceStorage() override {
@@ -120,12 +123,12 @@ class DeviceStorage : public Storage {
     }
   }
 
-  void* data() const override { return block_.data; }
-  Origin origin() const { return {block_.home, block_.home_capture}; }
+  void* data() const override { return data_; }
+  Origin origin() const { return origin_; }
 
   void BeginUse(Stream stream) {
-    if (stream == block_.home) return;
-    const std::lock_guard lock(mutex_);
+    if (stream == origin_.stream) return;
+    const Lock lock(mutex_);
     // A known handle may by now name a new stream, or another thread's cudaStreamPerThread.
     if (const auto visit = block_.visits.find(VisitorOf(stream)); visit != block_.visits.end()) {
       visit->second.Precede(stream);
@@ -135,20 +138,23 @@ class DeviceStorage : public Storage {
   }
 
   void EndUse(Stream stream) {
-    if (stream == block_.home) return;
-    const std::lock_guard lock(mutex_);
+    if (stream == origin_.stream) return;
+    const Lock lock(mutex_);
     block_.visits[VisitorOf(stream)].Record(stream);
   }
 
   void AwaitAllUses(Stream stream) {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     block_.AwaitAllUses(stream);
   }
 
  private:
   MemoryCharge charge_;
-  std::mutex mutex_;
-  Block block_;
+  Mutex mutex_;
+  Block block_ RW_GUARDED_BY(mutex_);
+  // These repeat what never changes in the block, so that reading them takes no lock.
+  const Origin origin_;
+  void* data_ = nullptr;
 };
 
 DeviceStorage* StorageOf(const ConstTensorView& view) {
@@ -176,7 +182,7 @@ Origin OriginOf(const ConstTensorView& tensor) { return StorageOf(tensor)->origi
 void FreePostponed(Stream stream) {
   Postponed& postponed = ThePostponed();
   if (!postponed.any) return;
-  const std::lock_guard lock(postponed.mutex);
+  const Lock lock(postponed.mutex);
   for (const Stream home : {stream, Stream()}) {  // Other streams may have been destroyed since.
     const auto found = postponed.by_home.find(home.handle());
     if (found == postponed.by_home.end()) continue;

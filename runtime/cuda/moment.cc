@@ -3,9 +3,9 @@
 #include <nvtx3/nvToolsExt.h>
 
 #include <algorithm>
-#include <mutex>
 #include <vector>
 
+#include "context/mutex.h"
 #include "runtime/cuda/device.h"
 #include "runtime/gpu_tools.h"
 
@@ -16,8 +16,8 @@ using std::chrono_literals::operator""ms;
 
 // Creating an event costs several times as much as recording it.
 struct SpareEvents {
-  std::mutex mutex;
-  std::vector<cudaEvent_t> events;
+  Mutex mutex;
+  std::vector<cudaEvent_t> events RW_GUARDED_BY(mutex);
 };
 
 SpareEvents& TheSpareEvents() {
@@ -31,7 +31,7 @@ class CudaMoment : public Moment {
     Bind();
     const RelaxedCapture relaxed;
     SpareEvents& spare = TheSpareEvents();
-    if (const std::lock_guard lock(spare.mutex); !spare.events.empty()) {
+    if (const Lock lock(spare.mutex); !spare.events.empty()) {
       event_ = spare.events.back();
       spare.events.pop_back();
     }
@@ -39,8 +39,9 @@ class CudaMoment : public Moment {
     Check(cudaEventRecord(event_, stream.handle()), "cudaEventRecord");
   }
   ~CudaMoment() override {
-    const std::lock_guard lock(TheSpareEvents().mutex);
-    TheSpareEvents().events.push_back(event_);
+    SpareEvents& spare = TheSpareEvents();
+    const Lock lock(spare.mutex);
+    spare.events.push_back(event_);
   }
 
   bool Reached() const override {

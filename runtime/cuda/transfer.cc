@@ -1,8 +1,7 @@
 // Copies, and the host's waits for a stream.
 
-#include <mutex>
-
 #include "context/log.h"
+#include "context/mutex.h"
 #include "runtime/backoff.h"
 #include "runtime/cuda/device_storage.h"
 #include "runtime/observe/dumper.h"
@@ -11,9 +10,9 @@ namespace rankwise {
 namespace internal::gpu {
 namespace {
 
-std::mutex verifier_mutex;
+Mutex verifier_mutex;
 
-std::shared_ptr<StreamVerifier>& TheVerifier() {
+std::shared_ptr<StreamVerifier>& TheVerifier() RW_REQUIRES(verifier_mutex) {
   static auto& verifier = *new std::shared_ptr<StreamVerifier>;
   return verifier;
 }
@@ -23,7 +22,7 @@ void AwaitIdle(Stream stream) {
     Throw<RuntimeError>("the host cannot wait for a stream while it is being captured");
   }
   FreePostponed(stream);
-  std::unique_lock lock(verifier_mutex);
+  Lock lock(verifier_mutex);
   const std::shared_ptr<StreamVerifier> verifier = TheVerifier();
   lock.unlock();
   // Polls, because cudaStreamSynchronize would never return from a collective that hangs.
@@ -39,7 +38,7 @@ void AwaitIdle(Stream stream) {
 }  // namespace
 
 void SetStreamVerifier(std::shared_ptr<StreamVerifier> verifier) {
-  const std::lock_guard lock(verifier_mutex);
+  const Lock lock(verifier_mutex);
   TheVerifier().swap(verifier);
 }
 

@@ -5,11 +5,11 @@
 #include <cstdlib>
 #include <deque>
 #include <map>
-#include <mutex>
 #include <thread>
 
 #include "context/context_internal.h"
 #include "context/log.h"
+#include "context/mutex.h"
 #include "context/option_checks.h"
 #include "context/option_text.h"
 #include "context/output_options.h"
@@ -41,37 +41,48 @@ struct Snapshot {
   std::unique_ptr<gpu::Moment> made;
 };
 
-struct Dumper {
-  std::mutex mutex;
-  uint64_t version = 0;
+struct DumpOptions {
   NameSet names;
   StepSet steps;
   std::string root;
   std::string max_size;
-  bool stopped = false;
+  int64_t max_bytes = 0;
+};
 
-  fs::path folder;
-  int64_t next_number = 0;
-  int64_t bytes = 0;
+// No exception may leave a scope that holds `mutex`. An uncaught one unwinds nothing, and
+// std::terminate's handler then calls FlushAndReport() on the same thread.
+struct Dumper {
+  Mutex mutex;
+  std::atomic<uint64_t> version = 0;  // The options were read from this version of the context.
+  DumpOptions options RW_GUARDED_BY(mutex);
+  bool stopped RW_GUARDED_BY(mutex) = false;
+
+  fs::path folder RW_GUARDED_BY(mutex);
+  int64_t next_number RW_GUARDED_BY(mutex) = 0;
+  int64_t bytes RW_GUARDED_BY(mutex) = 0;
   // The GPU makes each queue's copies in order. The thread is part of the key because
   // cudaStreamPerThread names another stream on each.
-  std::map<std::pair<CUstream_st*, std::thread::id>, std::deque<Snapshot>> snapshots;
-  std::exception_ptr error;
+  std::map<std::pair<CUstream_st*, std::thread::id>, std::deque<Snapshot>> snapshots
+      RW_GUARDED_BY(mutex);
+  std::exception_ptr error RW_GUARDED_BY(mutex);
 
   void ReadOptions() {
     const uint64_t current = ContextVersion();
-    if (std::exchange(version, current) == current) return;
+    if (version >= current) return;
     const Context context = GetContext();
-    names = NameSet(context.dump_names);
-    steps = StepSet("dump_steps", context.dump_steps);
-    root = context.save_dump_path;
-    max_size = context.dump_max_size;
+    DumpOptions latest = {NameSet(context.dump_names), StepSet("dump_steps", context.dump_steps),
+                          context.save_dump_path, context.dump_max_size,
+                          ParseMemorySize("", context.dump_max_size).value_or(INT64_MAX)};
+    const Lock lock(mutex);
+    if (version >= current) return;
+    options = std::move(latest);
     stopped = false;
+    version = current;
   }
 
   // Counts on from an earlier run's files, so that none is overwritten.
-  void OpenFolder() {
-    const fs::path wanted = fs::absolute(root) / fmt::format("rank{}", ProcessRank());
+  void OpenFolder() RW_REQUIRES(mutex) try {
+    const fs::path wanted = fs::absolute(options.root) / fmt::format("rank{}", ProcessRank());
     if (wanted == folder) return;
     CreateFolder(wanted);
     next_number = bytes = 0;
@@ -81,9 +92,11 @@ struct Dumper {
       if (number < INT64_MAX) next_number = std::max(next_number, number + 1);
     }
     folder = wanted;
+  } catch (const fs::filesystem_error& failure) {
+    Throw<IOError>("cannot use \"{}\": {}", options.root, failure.code().message());
   }
 
-  void NoteFailure() {
+  void NoteFailure() RW_REQUIRES(mutex) {
     if (!error && !stopped) error = std::current_exception();
     stopped = true;
   }
@@ -106,38 +119,36 @@ void FlushAtExit() { FlushAndReport(kPatienceAtExit); }
 bool Selects(std::string_view name, std::string_view group) {
   if (!IsOn(kDumpSwitch)) return false;
   Dumper& dumper = TheDumper();
-  const std::lock_guard lock(dumper.mutex);
   dumper.ReadOptions();
-  return dumper.names.Contains(name) || (!group.empty() && dumper.names.Contains(group));
+  const Lock lock(dumper.mutex);
+  const NameSet& names = dumper.options.names;
+  return names.Contains(name) || (!group.empty() && names.Contains(group));
 }
 
 std::optional<std::string> Reserve(std::string_view name, std::string_view group,
                                    const ConstTensorView& input, const ConstTensorView& output) {
   Dumper& dumper = TheDumper();
-  const std::lock_guard lock(dumper.mutex);
+  const Lock lock(dumper.mutex);
   const int64_t bytes = DiskBytes(input) + DiskBytes(output);
-  if (dumper.stopped || bytes == 0 || !dumper.steps.Contains(StepNumber())) return std::nullopt;
+  if (dumper.stopped || bytes == 0 || !dumper.options.steps.Contains(StepNumber()))
+    return std::nullopt;
   if (active_in.exchange(getpid()) == 0) std::atexit(FlushAtExit);
   try {
-    try {
-      dumper.OpenFolder();
-    } catch (const fs::filesystem_error& error) {
-      Throw<IOError>("cannot use \"{}\": {}", dumper.root, error.code().message());
+    dumper.OpenFolder();
+    if (bytes > dumper.options.max_bytes - dumper.bytes) {
+      Log(Message("rank {} stops dumping at step {}: {} would pass dump_max_size, {}",
+                  ProcessRank(), StepNumber(), name, dumper.options.max_size));
+      dumper.stopped = true;
+      return std::nullopt;
     }
-  } catch (const Error&) {
+    dumper.bytes += bytes;
+    return dumper.folder / fmt::format("{:08}.step{}.{}{}{}", dumper.next_number++, StepNumber(),
+                                       FileNamePart(name), group.empty() ? "" : ".",
+                                       FileNamePart(group));
+  } catch (const std::exception&) {
     dumper.NoteFailure();
     return std::nullopt;
   }
-  if (bytes > ParseMemorySize("", dumper.max_size).value_or(INT64_MAX) - dumper.bytes) {
-    Log(Message("rank {} stops dumping at step {}: {} would pass dump_max_size, {}", ProcessRank(),
-                StepNumber(), name, dumper.max_size));
-    dumper.stopped = true;
-    return std::nullopt;
-  }
-  dumper.bytes += bytes;
-  return dumper.folder / fmt::format("{:08}.step{}.{}{}{}", dumper.next_number++, StepNumber(),
-                                     FileNamePart(name), group.empty() ? "" : ".",
-                                     FileNamePart(group));
 }
 
 void Save(const std::string& path, const ConstTensorView& view, Stream stream) {
@@ -151,10 +162,10 @@ void Save(const std::string& path, const ConstTensorView& view, Stream stream) {
     // Exit handlers run in reverse, and this one must come before CUDA's.
     [[maybe_unused]] static const int registered = std::atexit(FlushAtExit);
     Snapshot snapshot = {path, copy, gpu::Moment::Record(stream)};
-    const std::lock_guard lock(dumper.mutex);
+    const Lock lock(dumper.mutex);
     dumper.snapshots[{stream.handle(), std::this_thread::get_id()}].push_back(std::move(snapshot));
-  } catch (const Error&) {
-    const std::lock_guard lock(dumper.mutex);
+  } catch (const std::exception&) {
+    const Lock lock(dumper.mutex);
     dumper.NoteFailure();
   }
 }
@@ -162,15 +173,15 @@ void Save(const std::string& path, const ConstTensorView& view, Stream stream) {
 void Flush(Seconds patience) {
   if (!IsActive()) return;
   Dumper& dumper = TheDumper();
-  const std::lock_guard lock(dumper.mutex);
-  const auto write = [&](const Snapshot& snapshot) {
+  const Lock lock(dumper.mutex);
+  const auto write = [&](const Snapshot& snapshot) RW_REQUIRES(dumper.mutex) {
     try {
       if (!snapshot.made->Reached()) return false;
       const Tensor& copy = snapshot.copy;
       std::vector<uint64_t> room((copy.bytes() + 7) / 8);
       gpu::ReadFinished(copy, room.data());
       SaveNpy(snapshot.path, {room.data(), copy.dtype(), copy.shape(), Location::kCpu});
-    } catch (const Error&) {
+    } catch (const std::exception&) {
       dumper.NoteFailure();
     }
     return true;
@@ -188,7 +199,7 @@ void Flush(Seconds patience) {
 void ThrowIfFailed() {
   if (!IsActive()) return;
   Dumper& dumper = TheDumper();
-  std::unique_lock lock(dumper.mutex);
+  Lock lock(dumper.mutex);
   const std::exception_ptr error = std::exchange(dumper.error, nullptr);
   lock.unlock();
   if (error) std::rethrow_exception(error);
@@ -199,12 +210,15 @@ void FlushAndReport(Seconds patience) {
   Flush(patience);
   try {
     ThrowIfFailed();
-  } catch (const Error& error) {
+  } catch (const std::exception& error) {
     Log(error.what());
   }
-  const std::lock_guard lock(TheDumper().mutex);
+  Dumper& dumper = TheDumper();
+  Lock lock(dumper.mutex);
+  const auto unreached = std::exchange(dumper.snapshots, {});
+  lock.unlock();
   size_t lost = 0;
-  for (const auto& [source, queue] : std::exchange(TheDumper().snapshots, {})) lost += queue.size();
+  for (const auto& [source, queue] : unreached) lost += queue.size();
   if (lost > 0) {
     Log(Message("the dump of rank {} lacks {} tensors that the GPU has not reached", ProcessRank(),
                 lost));

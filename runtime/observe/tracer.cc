@@ -9,13 +9,13 @@
 #include <ctime>
 #include <deque>
 #include <list>
-#include <mutex>
 #include <set>
 #include <thread>
 
 #include "context/context_internal.h"
 #include "context/launcher.h"
 #include "context/log.h"
+#include "context/mutex.h"
 #include "context/output_options.h"
 #include "context/switches.h"
 #include "runtime/start_thread.h"
@@ -54,7 +54,7 @@ class Timeline {
 
   void AddHostSpan(const Event& event, bool shown, Clock::time_point start,
                    std::optional<Clock::time_point> arrival, Clock::time_point end) {
-    std::unique_lock lock(mutex_);
+    Lock lock(mutex_);
     if (arrival) Count(event, end - start, *arrival - start);
     if (!shown) return;
     const int row = RowOfThread();
@@ -67,7 +67,7 @@ class Timeline {
   }
 
   void AddGpuSpan(GpuSpan span, bool shown, Stream stream) {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     if (Tally* tally = span.event.meets_all ? TallyOf(span.event) : nullptr) {
       span.event.args +=
           fmt::format(R"({}"{}":{})", span.event.args.empty() ? "" : ",", kMeetingKey,
@@ -83,7 +83,7 @@ class Timeline {
 
   Outcome End(Seconds patience) {
     {
-      const std::lock_guard lock(mutex_);
+      const Lock lock(mutex_);
       ending_ = true;
     }
     bell_.notify_all();
@@ -94,7 +94,7 @@ class Timeline {
       backoff.Pause();
     }
     {
-      const std::lock_guard lock(mutex_);
+      const Lock lock(mutex_);
       std::set<int> rows;  // On each, the first unfinished span is what holds up the rest.
       for (const GpuSpan& span : std::exchange(gpu_spans_, {})) {
         if (span.row < 0 || !rows.insert(span.row).second) continue;
@@ -104,7 +104,8 @@ class Timeline {
     }
     max_bytes_ = INT64_MAX;  // How the job ended is worth more than the limit.
     Flush(Seconds(2));
-    const std::scoped_lock lock(file_mutex_, mutex_);
+    const Lock writing(file_mutex_);
+    const Lock lock(mutex_);
     for (const std::string& block : held_) dropped_ += std::ranges::count(block, '\n');
     return {path_, std::move(file_), Clock::now() - opened_, dropped_, std::move(tallies_)};
   }
@@ -112,8 +113,9 @@ class Timeline {
  private:
   void Work() {
     const int ticks_per_flush = std::max(1, identity_.ranks / 16);  // All take turns at one file.
-    std::unique_lock lock(mutex_);
-    for (int64_t tick = 1; !bell_.wait_for(lock, kTick, [&] { return ending_; }); ++tick) {
+    Lock lock(mutex_);
+    for (int64_t tick = 1;
+         !bell_.wait_for(lock, kTick, [&]() RW_REQUIRES(mutex_) { return ending_; }); ++tick) {
       lock.unlock();
       ReadGpuTimes();
       if (tick % ticks_per_flush == 0) Flush(kTick);
@@ -125,21 +127,22 @@ class Timeline {
   // Viewers want the ids of rows to differ between processes too.
   int IdOf(int row) const { return process() * kMaxRows + row; }
 
-  void Describe(int row, std::string_view what, std::string_view key, std::string_view value) {
+  void Describe(int row, std::string_view what, std::string_view key, std::string_view value)
+      RW_REQUIRES(mutex_) {
     descriptions_ += fmt::format(R"(,{{"ph":"M","name":"{}","pid":{},"tid":{},"args":{{"{}":{}}}}})"
                                  "\n",
                                  what, process(), IdOf(row), key, value);
   }
 
   template <class Key, class Name>
-  int FindRow(std::map<Key, int>& rows, Key key, const Name& name) {
+  int FindRow(std::map<Key, int>& rows, Key key, const Name& name) RW_REQUIRES(mutex_) {
     if (const auto known = rows.find(key); known != rows.end()) return known->second;
     if (row_count_ == kMaxRows) return kMaxRows - 1;
     Describe(row_count_, "thread_name", "name", JsonString(name()));
     return rows[key] = row_count_++;
   }
 
-  int RowOfThread() {
+  int RowOfThread() RW_REQUIRES(mutex_) {
     thread_local const pid_t thread = gettid();
     return FindRow(thread_rows_, thread, [] {
       char name[16] = {};
@@ -148,19 +151,19 @@ class Timeline {
     });
   }
 
-  int RowOf(Stream stream) {
+  int RowOf(Stream stream) RW_REQUIRES(mutex_) {
+    const size_t number = stream_rows_.size() + 1;
     return FindRow(stream_rows_, stream.handle(), [&] {
-      return stream == Stream() ? "GPU default stream"
-                                : fmt::format("GPU stream {}", stream_rows_.size() + 1);
+      return stream == Stream() ? "GPU default stream" : fmt::format("GPU stream {}", number);
     });
   }
 
-  Tally* TallyOf(const Event& event) {
+  Tally* TallyOf(const Event& event) RW_REQUIRES(mutex_) {
     const bool has_room = tallies_.size() < kMaxTallies || tallies_.contains(event.tally);
     return has_room && !event.tally.empty() ? &tallies_[event.tally] : nullptr;
   }
 
-  void Count(const Event& event, Seconds busy, Seconds waiting) {
+  void Count(const Event& event, Seconds busy, Seconds waiting) RW_REQUIRES(mutex_) {
     if (Tally* tally = TallyOf(event)) {
       tally->busy += busy.count();
       tally->waiting += waiting.count();
@@ -168,7 +171,7 @@ class Timeline {
   }
 
   void AddSlice(int row, std::string_view category, std::string_view name, Clock::time_point start,
-                Clock::time_point end, std::string_view args) {
+                Clock::time_point end, std::string_view args) RW_REQUIRES(mutex_) {
     using Microseconds = std::chrono::duration<double, std::micro>;
     start = std::max(start, identity_.origin);
     lines_ += SliceLine(process(), IdOf(row), category, name,
@@ -178,7 +181,7 @@ class Timeline {
 
   // Returns whether the GPU has finished every span.
   bool ReadGpuTimes() {
-    std::unique_lock lock(mutex_);
+    Lock lock(mutex_);
     std::list<GpuSpan> spans = std::exchange(gpu_spans_, {});
     lock.unlock();
     spans.remove_if([&](const GpuSpan& span) {
@@ -186,11 +189,11 @@ class Timeline {
         if (!span.end->Reached()) return false;
         const Clock::time_point start = span.start->Time();
         const Clock::time_point end = span.end->Time();
-        const std::lock_guard adding(mutex_);
+        const Lock adding(mutex_);
         Count(span.event, end - start, {});
         if (span.row >= 0) AddGpuSlice(span, start, end);
       } catch (const Error&) {  // CUDA has failed, which the program's own calls report.
-        const std::lock_guard adding(mutex_);
+        const Lock adding(mutex_);
         ++dropped_;
       }
       return true;
@@ -205,7 +208,8 @@ class Timeline {
   }
 
   // Spans come in the order of their ends. Rounding must not make neighbours overlap.
-  void AddGpuSlice(const GpuSpan& span, Clock::time_point start, Clock::time_point end) {
+  void AddGpuSlice(const GpuSpan& span, Clock::time_point start, Clock::time_point end)
+      RW_REQUIRES(mutex_) {
     Clock::time_point& row_end = row_ends_[span.row];
     if (span.event.level == Level::kTask) start = std::max(start, row_end);
     row_end = std::max({end, start, row_end});
@@ -214,14 +218,14 @@ class Timeline {
 
   // What the file cannot take is held, the oldest giving way to the latest.
   void Flush(Seconds patience) {
-    const std::lock_guard writing(file_mutex_);
-    std::unique_lock lock(mutex_);
+    const Lock writing(file_mutex_);
+    Lock lock(mutex_);
     held_descriptions_ += std::exchange(descriptions_, {});
     if (!lines_.empty()) {
       held_bytes_ += held_.emplace_back(std::exchange(lines_, {})).size();
     }
     lock.unlock();
-    const auto take_oldest = [&] {
+    const auto take_oldest = [&]() RW_REQUIRES(file_mutex_) {
       held_bytes_ -= held_.front().size();
       held_.pop_front();
     };
@@ -232,12 +236,12 @@ class Timeline {
       while (described && !held_.empty() && file_->Append(held_.front(), max_bytes_, patience)) {
         take_oldest();
       }
-    } catch (const IOError& error) {
+    } catch (const std::exception& error) {
       Log(fmt::format("{}; the timeline of rank {} ends here", error.what(), identity_.rank));
       broken_ = true;
     }
     while (held_bytes_ > kMaxHeldBytes && held_.size() > 1) {
-      const std::lock_guard counting(mutex_);
+      const Lock counting(mutex_);
       dropped_ += std::ranges::count(held_.front(), '\n');
       take_oldest();
     }
@@ -248,38 +252,52 @@ class Timeline {
   std::filesystem::path path_;
   std::atomic<int64_t> max_bytes_;
 
-  std::mutex file_mutex_;  // Taken before the other.
-  std::unique_ptr<TraceFile> file_;
-  std::string held_descriptions_;
-  std::deque<std::string> held_;
-  size_t held_bytes_ = 0;
-  bool broken_ = false;
+  Mutex file_mutex_;  // This is taken before mutex_.
+  std::unique_ptr<TraceFile> file_ RW_GUARDED_BY(file_mutex_);
+  std::string held_descriptions_ RW_GUARDED_BY(file_mutex_);
+  std::deque<std::string> held_ RW_GUARDED_BY(file_mutex_);
+  size_t held_bytes_ RW_GUARDED_BY(file_mutex_) = 0;
+  bool broken_ RW_GUARDED_BY(file_mutex_) = false;
 
-  std::mutex mutex_;
-  std::string descriptions_;
-  std::string lines_;
-  std::list<GpuSpan> gpu_spans_;
-  std::map<std::string, Tally> tallies_;
-  std::map<pid_t, int> thread_rows_;
-  std::map<CUstream_st*, int> stream_rows_;
-  std::map<int, Clock::time_point> row_ends_;
-  int row_count_ = 0;
-  int64_t dropped_ = 0;
-  bool ending_ = false;
+  Mutex mutex_;
+  std::string descriptions_ RW_GUARDED_BY(mutex_);
+  std::string lines_ RW_GUARDED_BY(mutex_);
+  std::list<GpuSpan> gpu_spans_ RW_GUARDED_BY(mutex_);
+  std::map<std::string, Tally> tallies_ RW_GUARDED_BY(mutex_);
+  std::map<pid_t, int> thread_rows_ RW_GUARDED_BY(mutex_);
+  std::map<CUstream_st*, int> stream_rows_ RW_GUARDED_BY(mutex_);
+  std::map<int, Clock::time_point> row_ends_ RW_GUARDED_BY(mutex_);
+  int row_count_ RW_GUARDED_BY(mutex_) = 0;
+  int64_t dropped_ RW_GUARDED_BY(mutex_) = 0;
+  bool ending_ RW_GUARDED_BY(mutex_) = false;
   std::condition_variable bell_;
   std::thread thread_;
 };
 
+// An uncaught exception unwinds nothing, and std::terminate's handler then calls End() on the same
+// thread. Work that can fail therefore holds neither `mutex` nor a timeline's locks, or catches.
 struct Tracer {
-  std::mutex mutex;
-  std::optional<Identity> job;
-  std::shared_ptr<Timeline> timeline;
-  std::atomic<pid_t> process = 0;  // That of the timeline's thread.
-  uint64_t version = 0;
-  ProfilingOptions options;
+  Mutex opening_mutex;  // Lets one thread at a time open a timeline. End() never takes it.
+  Mutex mutex;
+  std::optional<Identity> job RW_GUARDED_BY(mutex);
+  std::shared_ptr<Timeline> timeline RW_GUARDED_BY(mutex);
+  uint64_t endings RW_GUARDED_BY(mutex) = 0;  // Counts the calls of End().
+  ProfilingOptions options RW_GUARDED_BY(mutex);
+  std::atomic<uint64_t> version = 0;  // The options were read from this version of the context.
+  std::atomic<pid_t> process = 0;     // That of the timeline's thread.
 
-  bool Shows(Level level) const {
+  bool Shows(Level level) const RW_REQUIRES(mutex) {
     return level == Level::kTask ? options.task_trace : options.training_trace;
+  }
+
+  void ReadOptions() {
+    const uint64_t current = ContextVersion();
+    if (version >= current) return;
+    ProfilingOptions latest("profiling_options", GetContext().profiling_options);
+    const Lock lock(mutex);
+    if (version >= current) return;
+    options = std::move(latest);
+    version = current;
   }
 };
 
@@ -291,10 +309,36 @@ Tracer& TheTracer() {
 // A Job ends its own timeline, in an exit handler of its own if need be.
 void EndAtExit() {
   Tracer& tracer = TheTracer();
-  if (tracer.process != getpid() || tracer.job) return;
+  if (tracer.process != getpid()) return;
+  if (const Lock lock(tracer.mutex); tracer.job) return;
   if (const std::optional<Outcome> outcome = End(Seconds(5))) {
     Log(Message("the timeline is in {}", outcome->path.string()));
   }
+}
+
+// Returns whether there is a timeline now.
+bool OpenTimeline(Tracer& tracer) {
+  static const bool alone = !FindLauncher() || FindLauncher()->size == 1;
+  const Lock opening(tracer.opening_mutex);
+  Lock lock(tracer.mutex);
+  if (tracer.timeline) return true;
+  // Outside its Job, one rank of several has no timeline to add to.
+  if (!tracer.job && !alone) return false;
+  const std::optional<Identity> job = tracer.job;
+  const ProfilingOptions options = tracer.options;
+  const uint64_t endings = tracer.endings;
+  lock.unlock();
+
+  const auto timeline = std::make_shared<Timeline>(
+      job ? *job : Identity{NewFileName(), 0, 1, "rank 0 on " + HostName(), Clock::now()}, options);
+  if (tracer.process.exchange(getpid()) == 0) std::atexit(EndAtExit);
+
+  lock.lock();
+  const bool wanted = tracer.endings == endings;  // Another thread may have called End() meanwhile.
+  if (wanted) tracer.timeline = timeline;
+  lock.unlock();
+  if (!wanted) timeline->End({});
+  return wanted;
 }
 
 }  // namespace
@@ -323,15 +367,17 @@ std::string NewFileName() {
 
 void Begin(Identity identity) {
   if (identity.ranks > 1) End({});
-  const std::lock_guard lock(TheTracer().mutex);
-  TheTracer().job = std::move(identity);
+  Tracer& tracer = TheTracer();
+  const Lock lock(tracer.mutex);
+  tracer.job = std::move(identity);
 }
 
 std::optional<Outcome> End(Seconds patience) {
   Tracer& tracer = TheTracer();
-  std::unique_lock lock(tracer.mutex);
+  Lock lock(tracer.mutex);
   const std::shared_ptr<Timeline> timeline = std::exchange(tracer.timeline, nullptr);
   tracer.job.reset();
+  ++tracer.endings;
   lock.unlock();
   if (!timeline) return std::nullopt;
   return timeline->End(patience);
@@ -340,21 +386,9 @@ std::optional<Outcome> End(Seconds patience) {
 bool IsTaking() {
   if (!IsOn(kProfilingSwitch)) return false;
   Tracer& tracer = TheTracer();
-  const std::lock_guard lock(tracer.mutex);
-  if (const uint64_t version = ContextVersion(); version != tracer.version) {
-    tracer.options = ProfilingOptions("profiling_options", GetContext().profiling_options);
-    tracer.version = version;
-  }
-  if (tracer.timeline) return true;
-  // Outside its Job, one rank of several has no timeline to add to.
-  static const bool alone = !FindLauncher() || FindLauncher()->size == 1;
-  if (!tracer.job && !alone) return false;
-  tracer.timeline = std::make_shared<Timeline>(
-      tracer.job ? *tracer.job
-                 : Identity{NewFileName(), 0, 1, "rank 0 on " + HostName(), Clock::now()},
-      tracer.options);
-  if (tracer.process.exchange(getpid()) == 0) std::atexit(EndAtExit);
-  return true;
+  tracer.ReadOptions();
+  if (const Lock lock(tracer.mutex); tracer.timeline) return true;
+  return OpenTimeline(tracer);
 }
 
 Span::Span(Event event, std::optional<Stream> stream) : event_(std::move(event)), stream_(stream) {
@@ -370,10 +404,11 @@ Span::Span(Event event, std::optional<Stream> stream) : event_(std::move(event))
 Span::~Span() {
   const Clock::time_point end = Clock::now();
   gpu::PopRange();
-  if (!IsOn(kProfilingSwitch) && TheTracer().process != getpid()) return;  // A forked child.
-  std::unique_lock lock(TheTracer().mutex);
-  const std::shared_ptr<Timeline> timeline = TheTracer().timeline;
-  const bool shown = TheTracer().Shows(event_.level);
+  Tracer& tracer = TheTracer();
+  if (!IsOn(kProfilingSwitch) && tracer.process != getpid()) return;  // A forked child.
+  Lock lock(tracer.mutex);
+  const std::shared_ptr<Timeline> timeline = tracer.timeline;
+  const bool shown = tracer.Shows(event_.level);
   lock.unlock();
   if (!timeline) return;
   const bool failed = std::uncaught_exceptions() > exceptions_;

@@ -2,6 +2,10 @@ rankwise_test_program(runtime_test SOURCES float16_test.cc tensor_test.cc
                       LIBRARIES GTest::gtest_main)
 rankwise_test(runtime COMMAND runtime_test)
 
+rankwise_test_program(last_resort_test INTERNALS SOURCES last_resort_test.cc
+                      LIBRARIES GTest::gtest_main)
+rankwise_test(runtime.last_resort COMMAND last_resort_test)
+
 if(TARGET rankwise_simulated)
   add_executable(gpu_runtime_test gpu_test.cc)
   target_compile_options(gpu_runtime_test PRIVATE -O0)
