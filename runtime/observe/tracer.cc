@@ -49,7 +49,13 @@ class Timeline {
     file_ = std::make_unique<TraceFile>(path_, identity_.rank);
     Describe(0, "process_name", "name", JsonString(identity_.label));
     Describe(0, "process_sort_index", "sort_index", std::to_string(identity_.rank));
-    thread_ = StartThread("rankwise-trace", [this] { Work(); });
+    try {
+      thread_ = StartThread("rankwise-trace", [this] { Work(); });
+    } catch (const RuntimeError& error) {
+      // A thread that fills a block writes it, and End() writes the rest.
+      Log(fmt::format("{}. The timeline of rank {} is written less often", error.what(),
+                      identity_.rank));
+    }
   }
 
   void AddHostSpan(const Event& event, bool shown, Clock::time_point start,
@@ -87,7 +93,7 @@ class Timeline {
       ending_ = true;
     }
     bell_.notify_all();
-    thread_.join();
+    if (thread_.joinable()) thread_.join();
     const Clock::time_point start = Clock::now();
     for (Backoff backoff(Backoff::Style::kSleep);
          !ReadGpuTimes() && Clock::now() - start < patience;) {

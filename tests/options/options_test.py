@@ -543,6 +543,12 @@ class Cpu(Case):
         output = self.run_scenario("pipeline", ranks=2, enable_profiling=1)
         self.assertIn("the others wait for rank 0", output)
 
+    def test_ops_and_the_timeline_need_no_threads(self):
+        output = self.run_scenario("without-threads", enable_profiling=1)
+        self.assertIn("cannot start the thread rankwise-trace", output)
+        self.assertIn("[3999999 3999998 3999997 ... 2 1 0]", output)
+        self.assertEqual(len(slices(self.timeline(), cat="range")), 5000)
+
     def test_a_long_run_keeps_its_start_and_end_in_bounded_space(self):
         peaks = []
         for count in [30_000, 300_000]:

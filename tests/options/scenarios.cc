@@ -1,5 +1,6 @@
 // Small programs whose output options_test.py opens. The first argument names one.
 
+#include <pthread.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -153,6 +154,16 @@ void Slices(const Arguments& arguments) {
   step();
 }
 
+// A large op and many ranges, in a process where no thread's stack fits.
+void WithoutThreads(const Arguments& /*arguments*/) {
+  pthread_attr_t attributes;
+  pthread_attr_init(&attributes);
+  pthread_attr_setstacksize(&attributes, size_t{1} << 60);
+  pthread_setattr_default_np(&attributes);
+  for (int i = 0; i < 5000; ++i) const rw::TraceRange range(std::to_string(i));
+  rw::Print(rw::ReverseV2(rw::Range(0, 4'000'000, 1), {0}));
+}
+
 // Many ranges with no Job, and a forked child that makes more.
 void Flood(const Arguments& arguments) {
   for (int i = 0, count = std::stoi(arguments[0]); i < count; ++i)
@@ -180,7 +191,8 @@ int main(int argc, char** argv) {
       {"print-kinds", PrintKinds},
       {"print-much", PrintMuch},
       {"slices", Slices},
-      {"train", Train}};
+      {"train", Train},
+      {"without-threads", WithoutThreads}};
   try {
     scenarios.at(argv[1])({argv + 2, argv + argc});
   } catch (const std::exception& error) {
