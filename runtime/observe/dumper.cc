@@ -54,7 +54,7 @@ struct DumpOptions {
 struct Dumper {
   Mutex mutex;
   std::atomic<uint64_t> version = 0;  // The options were read from this version of the context.
-  DumpOptions options RW_GUARDED_BY(mutex);
+  std::shared_ptr<const DumpOptions> options RW_GUARDED_BY(mutex);  // Selects() sets it.
   bool stopped RW_GUARDED_BY(mutex) = false;
 
   fs::path folder RW_GUARDED_BY(mutex);
@@ -70,9 +70,10 @@ struct Dumper {
     const uint64_t current = ContextVersion();
     if (version >= current) return;
     const Context context = GetContext();
-    DumpOptions latest = {NameSet(context.dump_names), StepSet("dump_steps", context.dump_steps),
-                          context.save_dump_path, context.dump_max_size,
-                          ParseMemorySize("", context.dump_max_size).value_or(INT64_MAX)};
+    auto latest = std::make_shared<DumpOptions>(
+        DumpOptions{NameSet(context.dump_names), StepSet("dump_steps", context.dump_steps),
+                    context.save_dump_path, context.dump_max_size,
+                    ParseMemorySize("", context.dump_max_size).value_or(INT64_MAX)});
     const Lock lock(mutex);
     if (version >= current) return;
     options = std::move(latest);
@@ -82,7 +83,7 @@ struct Dumper {
 
   // Counts on from an earlier run's files, so that none is overwritten.
   void OpenFolder() RW_REQUIRES(mutex) try {
-    const fs::path wanted = fs::absolute(options.root) / fmt::format("rank{}", ProcessRank());
+    const fs::path wanted = fs::absolute(options->root) / fmt::format("rank{}", ProcessRank());
     if (wanted == folder) return;
     CreateFolder(wanted);
     next_number = bytes = 0;
@@ -93,7 +94,7 @@ struct Dumper {
     }
     folder = wanted;
   } catch (const fs::filesystem_error& failure) {
-    Throw<IOError>("cannot use \"{}\": {}", options.root, failure.code().message());
+    Throw<IOError>("cannot use \"{}\": {}", options->root, failure.code().message());
   }
 
   void NoteFailure() RW_REQUIRES(mutex) {
@@ -120,9 +121,10 @@ bool Selects(std::string_view name, std::string_view group) {
   if (!IsOn(kDumpSwitch)) return false;
   Dumper& dumper = TheDumper();
   dumper.ReadOptions();
-  const Lock lock(dumper.mutex);
-  const NameSet& names = dumper.options.names;
-  return names.Contains(name) || (!group.empty() && names.Contains(group));
+  Lock lock(dumper.mutex);
+  const std::shared_ptr<const DumpOptions> options = dumper.options;
+  lock.unlock();
+  return options->names.Contains(name) || (!group.empty() && options->names.Contains(group));
 }
 
 std::optional<std::string> Reserve(std::string_view name, std::string_view group,
@@ -130,14 +132,14 @@ std::optional<std::string> Reserve(std::string_view name, std::string_view group
   Dumper& dumper = TheDumper();
   const Lock lock(dumper.mutex);
   const int64_t bytes = DiskBytes(input) + DiskBytes(output);
-  if (dumper.stopped || bytes == 0 || !dumper.options.steps.Contains(StepNumber()))
+  if (dumper.stopped || bytes == 0 || !dumper.options->steps.Contains(StepNumber()))
     return std::nullopt;
   if (active_in.exchange(getpid()) == 0) std::atexit(FlushAtExit);
   try {
     dumper.OpenFolder();
-    if (bytes > dumper.options.max_bytes - dumper.bytes) {
+    if (bytes > dumper.options->max_bytes - dumper.bytes) {
       Log(Message("rank {} stops dumping at step {}: {} would pass dump_max_size, {}",
-                  ProcessRank(), StepNumber(), name, dumper.options.max_size));
+                  ProcessRank(), StepNumber(), name, dumper.options->max_size));
       dumper.stopped = true;
       return std::nullopt;
     }

@@ -123,8 +123,11 @@ class Timeline {
     for (int64_t tick = 1;
          !bell_.wait_for(lock, kTick, [&]() RW_REQUIRES(mutex_) { return ending_; }); ++tick) {
       lock.unlock();
-      ReadGpuTimes();
-      if (tick % ticks_per_flush == 0) Flush(kTick);
+      try {
+        ReadGpuTimes();
+        if (tick % ticks_per_flush == 0) Flush(kTick);
+      } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): only events are lost.
+      }
       lock.lock();
     }
   }
@@ -285,21 +288,22 @@ class Timeline {
 struct Tracer {
   Mutex opening_mutex;  // Lets one thread at a time open a timeline. End() never takes it.
   Mutex mutex;
-  std::optional<Identity> job RW_GUARDED_BY(mutex);
+  std::shared_ptr<const Identity> job RW_GUARDED_BY(mutex);
   std::shared_ptr<Timeline> timeline RW_GUARDED_BY(mutex);
   uint64_t endings RW_GUARDED_BY(mutex) = 0;  // Counts the calls of End().
-  ProfilingOptions options RW_GUARDED_BY(mutex);
+  std::shared_ptr<const ProfilingOptions> options RW_GUARDED_BY(mutex);  // IsTaking() sets it.
   std::atomic<uint64_t> version = 0;  // The options were read from this version of the context.
   std::atomic<pid_t> process = 0;     // That of the timeline's thread.
 
   bool Shows(Level level) const RW_REQUIRES(mutex) {
-    return level == Level::kTask ? options.task_trace : options.training_trace;
+    return level == Level::kTask ? options->task_trace : options->training_trace;
   }
 
   void ReadOptions() {
     const uint64_t current = ContextVersion();
     if (version >= current) return;
-    ProfilingOptions latest("profiling_options", GetContext().profiling_options);
+    auto latest =
+        std::make_shared<ProfilingOptions>("profiling_options", GetContext().profiling_options);
     const Lock lock(mutex);
     if (version >= current) return;
     options = std::move(latest);
@@ -330,13 +334,14 @@ bool OpenTimeline(Tracer& tracer) {
   if (tracer.timeline) return true;
   // Outside its Job, one rank of several has no timeline to add to.
   if (!tracer.job && !alone) return false;
-  const std::optional<Identity> job = tracer.job;
-  const ProfilingOptions options = tracer.options;
+  const std::shared_ptr<const Identity> job = tracer.job;
+  const std::shared_ptr<const ProfilingOptions> options = tracer.options;
   const uint64_t endings = tracer.endings;
   lock.unlock();
 
   const auto timeline = std::make_shared<Timeline>(
-      job ? *job : Identity{NewFileName(), 0, 1, "rank 0 on " + HostName(), Clock::now()}, options);
+      job ? *job : Identity{NewFileName(), 0, 1, "rank 0 on " + HostName(), Clock::now()},
+      *options);
   if (tracer.process.exchange(getpid()) == 0) std::atexit(EndAtExit);
 
   lock.lock();
@@ -373,9 +378,10 @@ std::string NewFileName() {
 
 void Begin(Identity identity) {
   if (identity.ranks > 1) End({});
+  auto job = std::make_shared<Identity>(std::move(identity));
   Tracer& tracer = TheTracer();
   const Lock lock(tracer.mutex);
-  tracer.job = std::move(identity);
+  tracer.job = std::move(job);
 }
 
 std::optional<Outcome> End(Seconds patience) {
@@ -414,7 +420,7 @@ Span::~Span() {
   if (!IsOn(kProfilingSwitch) && tracer.process != getpid()) return;  // A forked child.
   Lock lock(tracer.mutex);
   const std::shared_ptr<Timeline> timeline = tracer.timeline;
-  const bool shown = tracer.Shows(event_.level);
+  const bool shown = timeline && tracer.Shows(event_.level);
   lock.unlock();
   if (!timeline) return;
   const bool failed = std::uncaught_exceptions() > exceptions_;
@@ -426,10 +432,13 @@ Span::~Span() {
     if (gpu_start_ && gpu::CaptureOf(*stream_) == 0) gpu_end = gpu::Moment::Record(*stream_);
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the program's own calls report it.
   }
-  timeline->AddHostSpan(event_, shown, start_, arrival, end);
-  if (!gpu_end) return;
-  timeline->AddGpuSpan({std::move(event_), 0, start_, std::move(gpu_start_), std::move(gpu_end)},
-                       shown, *stream_);
+  try {
+    timeline->AddHostSpan(event_, shown, start_, arrival, end);
+    if (!gpu_end) return;
+    timeline->AddGpuSpan({std::move(event_), 0, start_, std::move(gpu_start_), std::move(gpu_end)},
+                         shown, *stream_);
+  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): only this event is lost.
+  }
 }
 
 }  // namespace rankwise::internal::trace
