@@ -7,7 +7,7 @@ install(TARGETS rankwise EXPORT rankwise FILE_SET HEADERS)
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/rankwise)
 install(EXPORT rankwise NAMESPACE rankwise:: FILE rankwiseTargets.cmake
         DESTINATION ${package_folder})
-write_basic_package_version_file(rankwiseConfigVersion.cmake COMPATIBILITY SameMinorVersion)
+write_basic_package_version_file(rankwiseConfigVersion.cmake COMPATIBILITY SameMajorVersion)
 install(FILES cmake/rankwiseConfig.cmake ${PROJECT_BINARY_DIR}/rankwiseConfigVersion.cmake
         DESTINATION ${package_folder})
 

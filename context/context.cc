@@ -106,6 +106,7 @@ struct Store {
   Mutex mutex;
   bool device_id_chosen RW_GUARDED_BY(mutex) = false;
   std::optional<std::mt19937_64> generator RW_GUARDED_BY(mutex);
+  uint64_t job_seed RW_GUARDED_BY(mutex) = 0;
   std::vector<const OptionPin*> pins RW_GUARDED_BY(mutex);
 
   Mutex context_mutex;
@@ -146,6 +147,12 @@ Store& TheStore() {
   return store;
 }
 
+std::mt19937_64 NewGenerator(int64_t seed) {
+  if (seed >= 0) return std::mt19937_64(seed);
+  std::random_device entropy;
+  return std::mt19937_64(uint64_t{entropy()} << 32 | entropy());
+}
+
 void Store::Commit(const Draft& draft) {
   for (const OptionPin* pin : pins) {
     const Option& option = FindOption(pin->name());
@@ -165,6 +172,8 @@ void Store::Commit(const Draft& draft) {
   }
   device_id_chosen |= draft.Changes("device_id");
   if (draft.Changes("seed")) generator.reset();
+  if (draft.Changes("seed") && draft.context.seed >= 0)
+    job_seed = NewGenerator(draft.context.seed)();
   const Lock lock(context_mutex);
   context = draft.context;
   ++context_version;
@@ -196,11 +205,24 @@ uint64_t DrawSeed() {
   // A forked data loader must not repeat its parent's unseeded draws.
   static pid_t seeded_process = 0;
   if (!store.generator || (seed < 0 && seeded_process != getpid())) {
-    std::random_device entropy;
-    store.generator.emplace(seed >= 0 ? seed : uint64_t{entropy()} << 32 | entropy());
+    store.generator = NewGenerator(seed);
     seeded_process = getpid();
   }
   return (*store.generator)();
+}
+
+uint64_t ProposeJobSeed() { return NewGenerator(GetContext().seed)(); }
+
+void SetJobSeed(uint64_t seed) {
+  Store& store = TheStore();
+  const Lock lock(store.mutex);
+  store.job_seed = seed;
+}
+
+uint64_t JobSeed() {
+  Store& store = TheStore();
+  const Lock lock(store.mutex);
+  return store.job_seed;
 }
 
 OptionPin::OptionPin(std::string name, std::string reason)

@@ -24,6 +24,12 @@ std::optional<int> ChosenDeviceId();
 // The next value of the process's generator, which restarts whenever `seed` is set.
 uint64_t DrawSeed();
 
+// The seed of whatever must be alike on all ranks, and is given none. Each rank proposes one, and
+// all set that of rank 0. If the context's seed is set afterwards, JobSeed() follows that instead.
+uint64_t ProposeJobSeed();
+void SetJobSeed(uint64_t seed);
+uint64_t JobSeed();
+
 // While this lives, an option keeps its value: a change throws an error that gives `reason`.
 class OptionPin {
  public:

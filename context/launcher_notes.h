@@ -11,6 +11,8 @@ enum class Note : char {
   kLeft = 'l',
   kFailed = 'f',
   kPeerFailed = 'p',  // This rank fails because another has.
+  kTold = 't',        // The program has been told of a failure. The text is its grace, in seconds.
+  kRecovered = 'r',   // The program has destroyed every group that had failed.
 };
 
 // Holds the NotePipeAddress() of a pipe that takes one line per note: its letter, then its text.

@@ -7,15 +7,16 @@
 #include <climits>
 
 #include "context/log.h"
+#include "runtime/running_time.h"
 
 namespace rankwise::launch {
 namespace {
 
-using internal::Clock;
 using internal::Message;
+using internal::RunningTime;
 
-// Ranks that need a failed peer throw within 2 s.
-constexpr Seconds kPeersGet(2.5);
+// Ranks that are in no job often fail alike, and this lets each say why.
+constexpr Seconds kOthersGet(0.25);
 constexpr Seconds kMpirunGets(5);
 // A wrapper such as `timeout` sends one signal twice: to its child, and to its group.
 constexpr Seconds kSameSignalWithin(0.2);
@@ -79,7 +80,7 @@ Attempt::Outcome Attempt::Finish() {
 
 void Attempt::Enter(Stage stage) {
   stage_ = stage;
-  stage_began_ = Clock::now();
+  stage_began_ = RunningTime();
 }
 
 void Attempt::Stop(int order) {
@@ -96,18 +97,15 @@ void Attempt::End() {
 }
 
 void Attempt::Advance() {
-  if (stage_ == Stage::kRunning && roster_.AnyFailed()) Enter(Stage::kFailing);
-  if (stage_ == Stage::kRunning) return;
-  const Seconds waited = Clock::now() - stage_began_;
-  if (stage_ == Stage::kEnding) {
+  const Seconds waited = RunningTime() - stage_began_;
+  if (stage_ == Stage::kRunning) {
+    if (roster_.AnyFailed()) Enter(Stage::kFailing);
+  } else if (stage_ == Stage::kEnding) {
     if (waited > kMpirunGets) kill(mpirun_, SIGKILL);
   } else if (roster_.AllEnded() || (stage_ == Stage::kStopping && waited > grace_)) {
     End();
   } else if (stage_ == Stage::kFailing) {
-    // The rank that failed first may still be printing why, or saving its state.
-    const Seconds allowed = std::max(roster_.CulpritIsRunning() ? grace_ : Seconds(0),
-                                     roster_.AnyInJob() ? kPeersGet : Seconds(0.25));
-    if (waited > allowed) Stop(kTerminateOrder);
+    if (waited > kOthersGet && RunningTime() > roster_.EndOfGrace(grace_)) Stop(kTerminateOrder);
   }
 }
 
@@ -123,7 +121,7 @@ void Attempt::Handle(int signal) {
   if (!repeated) interrupted_by_ = signal;
   if (stage_ < Stage::kStopping) {
     Stop(signal == SIGINT ? kInterruptOrder : kTerminateOrder);
-  } else if (!repeated || Clock::now() - stage_began_ > kSameSignalWithin) {
+  } else if (!repeated || RunningTime() - stage_began_ > kSameSignalWithin) {
     End();
   }
 }

@@ -23,7 +23,8 @@ class Attempt {
   // Queues the signals that an attempt handles.
   static SignalQueue QueueSignals();
 
-  // `grace` is the time from a signal to the ranks until they are killed.
+  // `grace` is the time from a failure until the ranks get a signal, and from that until they are
+  // killed.
   Attempt(const std::vector<std::string>& mpirun, const Plan& plan, int ranks, Seconds grace,
           SignalQueue& signals, RankOutput& output);
 
@@ -33,7 +34,7 @@ class Attempt {
  private:
   enum class Stage : uint8_t {
     kRunning,
-    kFailing,   // A rank has failed, and the others get a moment to notice and report.
+    kFailing,   // A rank has failed, and the others get their grace to notice and save.
     kStopping,  // The ranks have been signalled.
     kEnding,    // mpirun has been told to kill them.
   };
@@ -55,7 +56,7 @@ class Attempt {
   Descriptor typing_;
   pid_t mpirun_ = 0;
   Stage stage_ = Stage::kRunning;
-  internal::Clock::time_point stage_began_;
+  Seconds stage_began_{};
   int interrupted_by_ = 0;
 };
 

@@ -1,6 +1,5 @@
 #include "launch/info.h"
 
-#include <mpi.h>
 #include <sys/statvfs.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -16,6 +15,7 @@
 #include "launch/text.h"
 #include "parallel/health/ledger.h"
 #include "parallel/job/placement.h"
+#include "parallel/transport/mpi/mpi_library.h"
 #include "rankwise/context/context.h"
 
 namespace rankwise::launch {
@@ -61,10 +61,8 @@ int OpenMpiSeries(const std::string& version) {
 }
 
 void CheckMpi(Findings& findings) {
-  char text[MPI_MAX_LIBRARY_VERSION_STRING] = {};
-  int length = 0;
-  MPI_Get_library_version(text, &length);
-  const std::string library(text, std::strcspn(text, ",\n"));
+  const std::string version = internal::mpi::LibraryVersion();
+  const std::string library = version.substr(0, version.find_first_of(",\n"));
   const std::string mpirun = MpirunVersion();
   findings.facts.push_back({"MPI", library});
   findings.facts.push_back({"mpirun", mpirun.empty() ? "none" : mpirun});

@@ -1,6 +1,9 @@
 #include "launch/rank_state.h"
 
+#include <cstdlib>
 #include <utility>
+
+#include "runtime/running_time.h"
 
 namespace rankwise::launch {
 
@@ -13,10 +16,16 @@ void RankState::ReadNotes(std::string_view bytes) {
     const auto note = static_cast<Note>(line.front());
     if (note == Note::kJoined) {
       in_job = true;
+      left_at.reset();
+    }
+    if (note == Note::kJoined || note == Note::kRecovered) {
       trouble.reset();
       cause.clear();
     } else if (note == Note::kLeft) {
       in_job = false;
+      left_at = internal::RunningTime();
+    } else if (note == Note::kTold) {
+      grace_ends_at = internal::RunningTime() + Seconds(std::strtod(line.c_str() + 1, nullptr));
     } else if (!trouble) {
       trouble = note;
       cause = line.substr(1, line.size() - 2);

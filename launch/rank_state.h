@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "context/launcher_notes.h"
+#include "rankwise/context/option_value.h"
 
 namespace rankwise::launch {
 
@@ -19,6 +20,9 @@ struct RankState {
   bool in_job = false;
   std::optional<internal::Note> trouble;  // Its latest Job's first note of failure,
   std::string cause;                      // and that note's text.
+  // These two are by RunningTime().
+  std::optional<Seconds> left_at;  // When it began to leave its latest Job.
+  Seconds grace_ends_at{};         // If it has been told of a failure.
   std::string unfinished_note;
 };
 

@@ -7,6 +7,7 @@
 #include "context/option_text.h"
 #include "launch/posix.h"
 #include "launch/text.h"
+#include "runtime/running_time.h"
 
 namespace rankwise::launch {
 
@@ -17,7 +18,8 @@ void Roster::Record(const Report& report) {
     ++started_;
   } else if (report.kind == Report::Kind::kEnded) {
     rank.state.wait_status = internal::ParseInteger(report.text).value_or(0);
-    any_failed_ |= rank.state.Failed();
+    if (rank.state.Failed() && !failed_at_)
+      failed_at_ = rank.state.left_at.value_or(internal::RunningTime());
     if (++ended_ == 1) first_to_end_ = fmt::format("rank {} on {}", report.rank, rank.host);
   } else if (report.kind == Report::Kind::kNote) {
     rank.state.ReadNotes(report.text);
@@ -27,10 +29,14 @@ void Roster::Record(const Report& report) {
   if (blaming_ && suspect && rank.suspected_at == 0) rank.suspected_at = ++suspicions_;
 }
 
-bool Roster::AnyInJob() const {
-  return std::ranges::any_of(ranks_, [](const Rank& rank) {
-    return !rank.state.wait_status && (rank.state.in_job || rank.state.trouble);
-  });
+Seconds Roster::EndOfGrace(Seconds grace) const {
+  Seconds end{};
+  for (const Rank& rank : ranks_) {
+    const RankState& state = rank.state;
+    if (state.wait_status || !(state.in_job || state.trouble || rank.suspected_at != 0)) continue;
+    end = std::max({end, *failed_at_ + grace, state.grace_ends_at});
+  }
+  return end;
 }
 
 const Roster::Rank* Roster::Culprit() const {
@@ -44,11 +50,6 @@ const Roster::Rank* Roster::Culprit() const {
     if (first == nullptr || order(rank) < order(*first)) first = &rank;
   }
   return first;
-}
-
-bool Roster::CulpritIsRunning() const {
-  const Rank* culprit = Culprit();
-  return culprit != nullptr && !culprit->state.wait_status;
 }
 
 std::optional<Roster::Verdict> Roster::Blame() const {

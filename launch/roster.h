@@ -25,9 +25,11 @@ class Roster {
 
   bool AllStarted() const { return started_ == std::ssize(ranks_); }
   bool AllEnded() const { return ended_ == std::ssize(ranks_); }
-  bool AnyFailed() const { return any_failed_; }
-  bool AnyInJob() const;
-  bool CulpritIsRunning() const;
+  bool AnyFailed() const { return failed_at_.has_value(); }
+
+  // Once any has failed: until when, by RunningTime(), the ranks that are still running may go on
+  // to notice that and save.
+  Seconds EndOfGrace(Seconds grace) const;
 
   struct Verdict {
     std::string text;
@@ -50,7 +52,7 @@ class Roster {
   int started_ = 0;
   int ended_ = 0;
   int64_t suspicions_ = 0;
-  bool any_failed_ = false;
+  std::optional<Seconds> failed_at_;  // When the first to end badly began to leave, or else ended.
   bool blaming_ = true;
 };
 

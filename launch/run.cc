@@ -8,6 +8,7 @@
 #include <random>
 
 #include "context/log.h"
+#include "context/option_checks.h"
 #include "context/option_text.h"
 #include "launch/attempt.h"
 #include "launch/hosts.h"
@@ -63,6 +64,22 @@ bool IsForwarded(std::string_view name) {
          name == "PATH" || name == "LD_LIBRARY_PATH" || name == "PYTHONPATH";
 }
 
+bool SetsGrace(std::string_view variable) {
+  return internal::Folded(variable).starts_with("rankwise_grace=");
+}
+
+// The ranks' own, as far as the environment says.
+Seconds GraceOf(const std::vector<std::string>& variables) {
+  Seconds grace = Context().grace;
+  for (const std::string_view variable : variables) {
+    const std::string_view text = variable.substr(variable.find('=') + 1);
+    if (!SetsGrace(variable) || internal::Folded(text).empty()) continue;
+    grace = std::get<Seconds>(internal::ParseOption("RANKWISE_GRACE", text, grace).variant());
+    internal::CheckGrace("RANKWISE_GRACE", grace);
+  }
+  return grace;
+}
+
 // A later one overrides an earlier one.
 std::vector<std::string> Variables(const RunOptions& options) {
   std::vector<std::string> variables;
@@ -78,6 +95,10 @@ std::vector<std::string> Variables(const RunOptions& options) {
                         Printable(given));
     }
     variables.push_back(equals == std::string::npos ? given + '=' + value : given);
+  }
+  if (options.grace_seconds) {
+    std::erase_if(variables, SetsGrace);
+    variables.push_back(fmt::format("RANKWISE_GRACE={}", *options.grace_seconds));
   }
   if (options.single_card) variables.emplace_back("RANKWISE_SINGLE_CARD=1");
   return variables;
@@ -104,14 +125,14 @@ int Run(const RunOptions& options) {
                .folder = std::filesystem::current_path(),
                .variables = Variables(options),
                .command = options.command};
+  const Seconds grace = GraceOf(plan.variables);
   plan.variables.emplace_back();
 
   RankOutput output(ranks, options.tag_output, options.log_folder);
   SignalQueue signals = Attempt::QueueSignals();
   for (int restarts = 0;; ++restarts) {
     plan.variables.back() = fmt::format("RESTART_COUNT={}", restarts);
-    const Attempt::Outcome outcome =
-        Attempt(mpirun, plan, ranks, Seconds(options.grace_seconds), signals, output).Finish();
+    const Attempt::Outcome outcome = Attempt(mpirun, plan, ranks, grace, signals, output).Finish();
     if (outcome.interrupted_by != 0) DieOf(outcome.interrupted_by);
     if (outcome.status == 0 || restarts == options.max_restarts) return outcome.status;
     output.Say(internal::Message("restart {} of {}\n", restarts + 1, options.max_restarts));

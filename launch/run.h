@@ -8,7 +8,7 @@ namespace rankwise::launch {
 
 struct RunOptions {
   std::vector<std::string> command = {};
-  double grace_seconds = 30;
+  std::optional<double> grace_seconds = {};
   std::optional<std::string> hostfile = {};
   std::optional<std::string> hosts = {};
   std::string log_folder = {};

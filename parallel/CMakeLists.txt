@@ -3,21 +3,23 @@ rankwise_sources(
          call/mesh_plan.cc call/prepare_calls.cc call/signature.cc
          cpu/cpu_backend.cc cpu/flat_collectives.cc cpu/pipes.cc cpu/reduce.cc
          cpu/tiered_collectives.cc cpu/transport_pipe.cc cpu/uneven_all_to_all.cc
-         cpu/shm/arena.cc cpu/shm/autotuner.cc cpu/shm/direct.cc cpu/shm/neighbour.cc
-         cpu/shm/shm_collectives.cc cpu/shm/shm_pipe.cc cpu/shm/staged.cc
-         group/communicator.cc group/group_state.cc group/observe_calls.cc
-         health/call_error.cc health/deadlock_detector.cc health/group_status.cc
-         health/hang_reporter.cc health/health.cc health/ledger.cc health/mismatch_report.cc
-         health/monitor.cc health/notices.cc
-         job/deadline.cc job/group_maker.cc job/job.cc job/job_state.cc job/placement.cc
-         job/process_exit.cc job/single_card.cc job/startup.cc
+         cpu/shm/arena.cc cpu/shm/autotuner.cc cpu/shm/direct.cc cpu/shm/gate.cc
+         cpu/shm/neighbour.cc cpu/shm/shm_collectives.cc cpu/shm/shm_pipe.cc cpu/shm/staged.cc
+         group/communicator.cc group/group_state.cc group/observe_calls.cc group/work.cc
+         health/call_error.cc health/deadlock_detector.cc health/failure_record.cc
+         health/group_status.cc health/hang_reporter.cc health/health.cc health/ledger.cc
+         health/mismatch_report.cc health/monitor.cc health/notices.cc health/notifier.cc
+         health/waiter.cc
+         interop/interop.cc
+         job/deadline.cc job/group_maker.cc job/job.cc job/job_state.cc job/last_meeting.cc
+         job/leave.cc job/placement.cc job/process_exit.cc job/single_card.cc job/startup.cc
          job/outputs/job_outputs.cc job/outputs/layout.cc job/outputs/summary.cc
-         order/transfer_lane.cc
+         order/call_lane.cc order/callbacks.cc order/lane.cc order/transfer_lane.cc
          training/agreement.cc training/bucket.cc training/gradient_buckets.cc training/replicas.cc
          training/sampler.cc training/sampler_state.cc training/values.cc
-         transport/mpi/control_channel.cc transport/mpi/mpi_request.cc
-         transport/mpi/mpi_transport.cc
-  CUDA gpu/call_tracker.cc gpu/nccl_backend.cc gpu/nccl_calls.cc gpu/nccl_comm.cc
+         transport/exchange.cc transport/tags.cc
+         transport/mpi/mpi_library.cc transport/mpi/mpi_request.cc transport/mpi/mpi_transport.cc
+  CUDA gpu/call_tracker.cc gpu/nccl_backend.cc gpu/nccl_calls.cc gpu/nccl_comm.cc gpu/nccl_lane.cc
   KERNELS gpu/reduction_kernels.cu
           training/kernels.cu
   NO_CUDA gpu/no_cuda.cc

@@ -8,9 +8,10 @@ set(package ${CMAKE_CURRENT_BINARY_DIR}/rankwise)
 
 # Optimised for size, a small call would take 40% longer.
 nanobind_add_module(rankwise_python NB_SUPPRESS_WARNINGS NOMINSIZE
-                    src/arguments.cc src/array.cc src/call_site.cc src/collectives.cc src/context.cc
-                    src/gil.cc src/job.cc src/module.cc src/ops.cc src/producer.cc src/sampler.cc
-                    src/streams.cc src/tensor.cc src/work.cc)
+                    src/arguments.cc src/array.cc src/call_site.cc src/callbacks.cc
+                    src/collectives.cc src/context.cc src/gil.cc src/job.cc src/module.cc
+                    src/ops.cc src/producer.cc src/sampler.cc src/signals.cc src/streams.cc
+                    src/tensor.cc src/work.cc)
 target_link_libraries(rankwise_python PRIVATE rankwise fmt::fmt)
 target_include_directories(rankwise_python PRIVATE ${PROJECT_SOURCE_DIR})
 target_compile_definitions(rankwise_python PRIVATE RANKWISE_VERSION="${PROJECT_VERSION}")

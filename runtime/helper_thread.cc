@@ -7,8 +7,9 @@ namespace rankwise::internal {
 HelperThread::HelperThread(const char* name, std::function<void(HelperThread&)> body)
     : thread_(StartThread(name, [this, body = std::move(body)] { body(*this); })) {}
 
-HelperThread::~HelperThread() {
-  std::unique_lock lock(mutex_);
+void HelperThread::Stop() {
+  if (!thread_.joinable()) return;
+  Lock lock(mutex_);
   stopping_ = true;
   lock.unlock();
   bell_.notify_one();
@@ -16,8 +17,8 @@ HelperThread::~HelperThread() {
 }
 
 bool HelperThread::Sleep(Clock::duration duration) {
-  std::unique_lock lock(mutex_);
-  bell_.wait_for(lock, duration, [&] { return woken_ || stopping_; });
+  Lock lock(mutex_);
+  bell_.wait_for(lock, duration, [&]() RW_REQUIRES(mutex_) { return woken_ || stopping_; });
   woken_ = false;
   return !stopping_;
 }
@@ -38,7 +39,7 @@ bool HelperThread::Idle(const std::function<bool()>& has_work) {
 
 void HelperThread::Wake() {
   needs_waking_ = false;
-  std::unique_lock lock(mutex_);
+  Lock lock(mutex_);
   woken_ = true;
   lock.unlock();
   bell_.notify_one();

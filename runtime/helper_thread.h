@@ -3,9 +3,9 @@
 #include <atomic>
 #include <condition_variable>
 #include <functional>
-#include <mutex>
 #include <thread>
 
+#include "context/mutex.h"
 #include "runtime/backoff.h"
 #include "runtime/start_thread.h"
 
@@ -15,7 +15,10 @@ namespace rankwise::internal {
 class HelperThread {
  public:
   HelperThread(const char* name, std::function<void(HelperThread&)> body);
-  ~HelperThread();  // Makes Sleep() and Idle() return false, and joins.
+  ~HelperThread() { Stop(); }
+
+  // Makes Sleep() and Idle() return false, and joins. Waking it afterwards does no harm.
+  void Stop();
 
   // For the body. Both return early on Wake(), and return false once the thread is to stop.
   bool Sleep(Clock::duration duration);
@@ -30,10 +33,10 @@ class HelperThread {
   void Wake();
 
  private:
-  std::mutex mutex_;
+  Mutex mutex_;
   std::condition_variable bell_;
-  bool woken_ = false;
-  bool stopping_ = false;
+  bool woken_ RW_GUARDED_BY(mutex_) = false;
+  bool stopping_ RW_GUARDED_BY(mutex_) = false;
   std::atomic<bool> needs_waking_ = false;
   bool idle_is_fresh_ = true;  // The last Idle() found work.
   std::thread thread_;

@@ -16,6 +16,9 @@ class Storage : public std::enable_shared_from_this<Storage> {
   virtual ~Storage() = default;
 
   virtual void* data() const = 0;
+
+  // Throws if this process may not touch the memory.
+  virtual void RequireAccess() const {}
 };
 
 std::shared_ptr<Storage> AllocateOnHost(int64_t bytes);

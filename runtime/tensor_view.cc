@@ -5,6 +5,7 @@
 #include "context/log.h"
 #include "runtime/gpu.h"
 #include "runtime/observe/recording.h"
+#include "runtime/storage.h"
 
 namespace rankwise {
 
@@ -67,6 +68,9 @@ void Copy(const ConstTensorView& from, const TensorView& to, Stream stream) {
   }
   if (from.size() != to.size()) {
     Throw<ValueError>("cannot copy {} elements to {}", from.size(), to.size());
+  }
+  for (const internal::Storage* storage : {from.storage(), to.storage()}) {
+    if (storage != nullptr) storage->RequireAccess();
   }
   if (from.size() == 0 || from.data() == to.data()) return;
   if (Overlap(from, to)) Throw<ValueError>("cannot copy between views that overlap");

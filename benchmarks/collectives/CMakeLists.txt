@@ -1,3 +1,6 @@
+add_executable(growth growth.cc)
+target_link_libraries(growth PRIVATE rankwise fmt::fmt)
+
 add_executable(limits limits.cc)
 target_link_libraries(limits PRIVATE rankwise_static)
 

@@ -3,5 +3,5 @@
 // Marks what the library exports. Everything else is hidden.
 #define RANKWISE_API [[gnu::visibility("default")]]
 
-// Marks a private class that is nested in an exported one.
+// Marks a private member of an exported class.
 #define RANKWISE_HIDDEN [[gnu::visibility("hidden")]]

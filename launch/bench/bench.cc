@@ -1,7 +1,6 @@
 #include "launch/bench/bench.h"
 
 #include <fmt/format.h>
-#include <mpi.h>
 
 #include <algorithm>
 #include <cmath>
@@ -178,11 +177,9 @@ int Bench(const BenchOptions& options) {
     Throw<ValueError>("sizes must rise from --min, at least 1, to --max, by a --factor above 1");
   }
   // MPI is the peer, so it starts even for one rank.
-  int level = 0;
-  MPI_Init_thread(nullptr, nullptr, options.plain_mpi ? MPI_THREAD_SINGLE : MPI_THREAD_MULTIPLE,
-                  &level);
+  StartMpi(/*with_threads=*/!options.plain_mpi);
   const int status = RunAll(options, collectives, dtype, op);
-  MPI_Finalize();
+  EndMpi();
   return status;
 }
 

@@ -3,6 +3,7 @@
 #include <climits>
 
 #include "launch/bench/peers.h"
+#include "parallel/transport/mpi/mpi_library.h"
 
 namespace rankwise::launch {
 namespace {
@@ -111,11 +112,15 @@ PeerCall MpiCall(const Communicator& /*world*/, const Workload& workload) {
   };
 }
 
+void StartMpi(bool with_threads) {
+  int level = 0;
+  MPI_Init_thread(nullptr, nullptr, with_threads ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE, &level);
+}
+
+void EndMpi() { MPI_Finalize(); }
+
 std::string MpiName() {
-  char text[MPI_MAX_LIBRARY_VERSION_STRING] = {};
-  int length = 0;
-  MPI_Get_library_version(text, &length);
-  const std::string version = text;
+  const std::string version = internal::mpi::LibraryVersion();
   return version.substr(0, version.find_first_of(",\n"));
 }
 

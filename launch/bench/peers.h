@@ -13,6 +13,8 @@ using PeerCall = std::function<void()>;
 
 PeerCall MpiCall(const Communicator& world, const Workload& workload);
 std::string MpiName();
+void StartMpi(bool with_threads);
+void EndMpi();
 
 PeerCall NcclCall(const Communicator& world, const Workload& workload);
 std::string NcclName();

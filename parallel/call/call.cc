@@ -15,13 +15,22 @@ int32_t Narrowed(GroupRank rank) {
   return static_cast<int32_t>(rank.value());
 }
 
-// With room for the total that is appended when the counts become offsets.
-Counts WithRoom(const Counts& counts) {
-  Counts copy;
-  if (counts.empty()) return copy;
-  copy.reserve(counts.size() + 1);
-  copy.assign(counts.begin(), counts.end());
-  return copy;
+// The sums wrap, so PrepareCalls() can still recover a count that is negative or too large.
+Counts OffsetsOf(const Counts& counts) {
+  Counts offsets;
+  if (counts.empty()) return offsets;
+  offsets.reserve(counts.size() + 1);
+  offsets.push_back(0);
+  for (const uint64_t count : counts)
+    offsets.push_back(static_cast<int64_t>(offsets.back() + count));
+  return offsets;
+}
+
+int32_t TagOf(const PeerOptions& options) {
+  if (!std::in_range<int32_t>(options.tag)) {
+    internal::Throw<ValueError>("a tag must fit in 32 bits with its sign, unlike {}", options.tag);
+  }
+  return static_cast<int32_t>(options.tag);
 }
 
 }  // namespace
@@ -32,13 +41,15 @@ std::string_view Name(ReduceOp op) {
   return index < std::size(kNames) ? kNames[index] : "an unknown operator";
 }
 
-Call::Call(Kind kind, const ConstTensorView& from, Output to, Stream on, Site where) {
+Call::Call(Kind kind, const ConstTensorView& from, Output to, Stream on,
+           const std::optional<Seconds>& within, Site where) {
   // Assigned, since an initialiser would first clear the whole struct, at a cost that shows.
   input = from;
   output = to;
   signature.kind = kind;
   site = where.site;
   stream = on;
+  if (within) own_timeout = within;
   if (where.blocking) return;
   if (to.storage() != nullptr) output_owner = to.storage()->shared_from_this();
   if (from.storage() != nullptr && from.storage() != to.storage()) {
@@ -51,7 +62,7 @@ Call Call::AllReduce(Output buffer, const AllReduceOptions& options, Site site) 
 }
 
 Call Call::AllReduce(Input input, Output output, const AllReduceOptions& options, Site site) {
-  Call call(Kind::kAllReduce, input, output, options.stream, site);
+  Call call(Kind::kAllReduce, input, output, options.stream, options.timeout, site);
   call.signature.op = options.op;
   return call;
 }
@@ -61,7 +72,7 @@ Call Call::Reduce(Output buffer, const ReduceOptions& options, Site site) {
 }
 
 Call Call::Reduce(Input input, Output output, const ReduceOptions& options, Site site) {
-  Call call(Kind::kReduce, input, output, options.stream, site);
+  Call call(Kind::kReduce, input, output, options.stream, options.timeout, site);
   call.signature.op = options.op;
   call.signature.root = Narrowed(options.root);
   return call;
@@ -72,7 +83,7 @@ Call Call::Broadcast(Output buffer, const BroadcastOptions& options, Site site) 
 }
 
 Call Call::Broadcast(Input input, Output output, const BroadcastOptions& options, Site site) {
-  Call call(Kind::kBroadcast, input, output, options.stream, site);
+  Call call(Kind::kBroadcast, input, output, options.stream, options.timeout, site);
   call.signature.root = Narrowed(options.root);
   return call;
 }
@@ -84,15 +95,15 @@ Call Call::AllGather(Output buffer, const AllGatherOptions& options, Site site) 
 }
 
 Call Call::AllGather(Input input, Output output, const AllGatherOptions& options, Site site) {
-  Call call(Kind::kAllGather, input, output, options.stream, site);
-  call.counts = WithRoom(options.counts);
+  Call call(Kind::kAllGather, input, output, options.stream, options.timeout, site);
+  call.offsets = OffsetsOf(options.counts);
   return call;
 }
 
 Call Call::Gather(Input input, Output output, const GatherOptions& options, Site site) {
-  Call call(Kind::kGather, input, output, options.stream, site);
+  Call call(Kind::kGather, input, output, options.stream, options.timeout, site);
   call.signature.root = Narrowed(options.root);
-  call.counts = WithRoom(options.counts);
+  call.offsets = OffsetsOf(options.counts);
   return call;
 }
 
@@ -104,9 +115,9 @@ Call Call::Scatter(Input input, Output output, const ScatterOptions& options, Si
 
 Call Call::ReduceScatter(Input input, Output output, const ReduceScatterOptions& options,
                          Site site) {
-  Call call(Kind::kReduceScatter, input, output, options.stream, site);
+  Call call(Kind::kReduceScatter, input, output, options.stream, options.timeout, site);
   call.signature.op = options.op;
-  call.counts = WithRoom(options.counts);
+  call.offsets = OffsetsOf(options.counts);
   return call;
 }
 
@@ -115,24 +126,28 @@ Call Call::AllToAll(Output buffer, const AllToAllOptions& options, Site site) {
 }
 
 Call Call::AllToAll(Input input, Output output, const AllToAllOptions& options, Site site) {
-  Call call(Kind::kAllToAll, input, output, options.stream, site);
-  call.counts = WithRoom(options.send_counts);
-  call.recv_counts = WithRoom(options.recv_counts);
+  Call call(Kind::kAllToAll, input, output, options.stream, options.timeout, site);
+  call.offsets = OffsetsOf(options.send_counts);
+  call.recv_offsets = OffsetsOf(options.recv_counts);
   return call;
 }
 
 Call Call::Send(Input input, const PeerOptions& options, Site site) {
-  Call call(Kind::kSend, input, {}, options.stream, site);
+  Call call(Kind::kSend, input, {}, options.stream, options.timeout, site);
   call.signature.root = Narrowed(options.peer);
+  call.signature.tag = TagOf(options);
   return call;
 }
 
 Call Call::Recv(Output output, const PeerOptions& options, Site site) {
-  Call call(Kind::kRecv, {}, output, options.stream, site);
+  Call call(Kind::kRecv, {}, output, options.stream, options.timeout, site);
   call.signature.root = Narrowed(options.peer);
+  call.signature.tag = TagOf(options);
   return call;
 }
 
-Call Call::Barrier(Site site) { return {Kind::kBarrier, {}, {}, {}, site}; }
+Call Call::Barrier(const BarrierOptions& options, Site site) {
+  return {Kind::kBarrier, {}, {}, {}, options.timeout, site};
+}
 
 }  // namespace rankwise

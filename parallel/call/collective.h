@@ -53,8 +53,8 @@ struct Collective {
             .count = signature.count,
             .input = static_cast<const std::byte*>(call.input.data()),
             .output = static_cast<std::byte*>(call.output.data()),
-            .offsets = call.counts,
-            .recv_offsets = call.recv_counts};
+            .offsets = call.offsets,
+            .recv_offsets = call.recv_offsets};
   }
 
   int64_t width() const { return SizeOf(reduction.dtype); }
@@ -76,11 +76,6 @@ struct Collective {
   bool Receives(int member) const {
     return member == root || (kind != CallKind::kReduce && kind != CallKind::kGather);
   }
-  bool OnlySends() const {
-    return kind == CallKind::kBroadcast || kind == CallKind::kScatter ? rank == root
-                                                                      : !Receives(rank);
-  }
-
   // What `peer` needs of this rank's input.
   Piece SendTo(int peer) const {
     if (!Sends(rank) || !Receives(peer)) return {};
@@ -103,6 +98,11 @@ struct Collective {
     if (!Sends(rank)) return 0;
     return Scatters() ? AllParts() : Part(rank).bytes;
   }
+  int64_t OutputBytes() const {
+    const Piece last = RecvFrom(Sends(size - 1) ? size - 1 : root);
+    return last.offset + last.bytes;
+  }
+
   // These two are the same on all ranks, except in an uneven AllToAll.
   int64_t LargestInput() const { return Scatters() ? AllParts() : LongestPart(); }
   int64_t LongestPart() const {

@@ -4,7 +4,6 @@
 #include <numeric>
 
 #include "context/log.h"
-#include "rankwise/parallel/communicator.h"
 
 namespace rankwise {
 
@@ -43,11 +42,6 @@ int Group::ToWorldRank(int group_rank) const {
                                 group_rank);
   }
   return devices_[group_rank].rank();
-}
-
-Communicator Group::communicator() const {
-  if (!state_) internal::Throw<RuntimeError>("group \"{}\" was not made by a Job", name_);
-  return Communicator(state_);
 }
 
 }  // namespace rankwise

@@ -1,7 +1,8 @@
+#include "rankwise/parallel/mesh_plan.h"
+
 #include <algorithm>
 
 #include "context/log.h"
-#include "rankwise/parallel/mesh.h"
 
 namespace rankwise {
 

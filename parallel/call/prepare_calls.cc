@@ -9,8 +9,6 @@
 namespace rankwise::internal {
 namespace {
 
-constexpr int64_t kMaxBatch = 1'000'000;
-
 const std::byte* Begin(const ConstTensorView& view) {
   return static_cast<const std::byte*>(view.data());
 }
@@ -21,6 +19,11 @@ class Preparer {
       : call_(call), signature_(call.signature), member_(member) {}
 
   void Prepare() {
+    if (call_.own_timeout && !(call_.own_timeout->count() > 0)) {
+      Refuse<ValueError>("the timeout must be positive or infinite, not {} s",
+                         call_.own_timeout->count());
+    }
+    call_.timeout = call_.own_timeout.value_or(member_.timeout);
     if (signature_.kind == CallKind::kBarrier) return;
     if (HasRoot(signature_.kind) || IsTransfer(signature_.kind)) CheckRootAndDropUnusedView();
     SetType();
@@ -114,34 +117,33 @@ class Preparer {
     return whole.size() / member_.size;
   }
 
-  // Turns counts into offsets, and returns their hash.
-  uint64_t Accumulate(Counts& counts, std::string_view name) const {
-    if (std::ssize(counts) != member_.size) {
-      Refuse<ValueError>("{} has {} entries, but the group has {} ranks", name, counts.size(),
-                         member_.size);
+  // Checks the counts that a table of offsets was made of, and returns their hash.
+  uint64_t CheckTable(const Counts& offsets, std::string_view name) const {
+    if (std::ssize(offsets) != member_.size + 1) {
+      Refuse<ValueError>("{} has {} entries, but the group has {} ranks", name,
+                         offsets.empty() ? 0 : offsets.size() - 1, member_.size);
     }
     uint64_t hash = 0;
-    int64_t total = 0;
-    for (int64_t& count : counts) {
-      if (count < 0 || count > Shape::kMaxElements - total) {
+    for (int part = 0; part < member_.size; ++part) {
+      const auto count =
+          static_cast<int64_t>(static_cast<uint64_t>(offsets[part + 1]) - offsets[part]);
+      if (count < 0 || count > Shape::kMaxElements - offsets[part]) {
         Refuse<ValueError>("{} holds {}, which is negative or too large", name, count);
       }
       hash = Mix(hash, count);
-      total += std::exchange(count, total);
     }
-    counts.push_back(total);
     return hash | 1;
   }
 
   void SelectOwnPart() {
-    Counts offsets = call_.counts;
+    const Counts& offsets = call_.offsets;
     int64_t begin = 0;
     int64_t end = 0;
     if (offsets.empty()) {
       begin = member_.rank * EvenPart(call_.output, "buffer");
       end = begin + call_.output.size() / member_.size;
     } else {
-      Accumulate(offsets, "counts");
+      CheckTable(offsets, "counts");
       RequireSize(call_.output, "buffer", offsets.back());
       begin = offsets[member_.rank];
       end = offsets[member_.rank + 1];
@@ -159,14 +161,14 @@ class Preparer {
                   const ConstTensorView& part, std::string_view part_name) {
     int64_t offset = member_.rank * part.size();
     int64_t total = 0;
-    if (call_.counts.empty()) {
+    if (call_.offsets.empty()) {
       signature_.count = part.size();
       if (__builtin_mul_overflow(part.size(), member_.size, &total)) total = INT64_MAX;
     } else {
-      signature_.table = Accumulate(call_.counts, "counts");
-      offset = call_.counts[member_.rank];
-      total = call_.counts.back();
-      RequireSize(part, part_name, call_.counts[member_.rank + 1] - offset);
+      signature_.table_hash = CheckTable(call_.offsets, "counts");
+      offset = call_.offsets[member_.rank];
+      total = call_.offsets.back();
+      RequireSize(part, part_name, call_.offsets[member_.rank + 1] - offset);
     }
     if (!uses_input_ || !uses_output_) return;
     RequireSize(whole, whole_name, total);
@@ -175,19 +177,19 @@ class Preparer {
 
   void CheckAllToAll() {
     call_.needs_snapshot = Overlap(call_.input, call_.output);
-    if (call_.counts.empty() && call_.recv_counts.empty()) {
+    if (call_.offsets.empty() && call_.recv_offsets.empty()) {
       signature_.count = EvenPart(call_.input, "input");
       return RequireSize(call_.output, "output", call_.input.size());
     }
-    signature_.table = 1;  // Each rank has tables of its own.
-    Accumulate(call_.counts, "send_counts");
-    Accumulate(call_.recv_counts, "recv_counts");
-    RequireSize(call_.input, "input", call_.counts.back());
-    RequireSize(call_.output, "output", call_.recv_counts.back());
+    signature_.table_hash = 1;  // Each rank has tables of its own.
+    CheckTable(call_.offsets, "send_counts");
+    CheckTable(call_.recv_offsets, "recv_counts");
+    RequireSize(call_.input, "input", call_.offsets.back());
+    RequireSize(call_.output, "output", call_.recv_offsets.back());
     const auto own = [&](const Counts& at) { return at[member_.rank + 1] - at[member_.rank]; };
-    if (own(call_.counts) != own(call_.recv_counts)) {
-      Refuse<ValueError>("this rank sends itself {} elements, but expects {}", own(call_.counts),
-                         own(call_.recv_counts));
+    if (own(call_.offsets) != own(call_.recv_offsets)) {
+      Refuse<ValueError>("this rank sends itself {} elements, but expects {}", own(call_.offsets),
+                         own(call_.recv_offsets));
     }
   }
 
@@ -246,9 +248,16 @@ void ResolveOverlaps(std::span<CallData> calls, const Member& member) {
 }
 
 void PrepareBatch(std::span<CallData> calls, const Member& member) {
-  if (std::ssize(calls) > kMaxBatch) {
-    Throw<ValueError>("a batch holds at most {} calls, not {}", kMaxBatch, calls.size());
+  // The calls wait together, so the shortest timeout of their own holds for all.
+  std::optional<Seconds> shortest;
+  for (const CallData& call : calls) {
+    if (call.own_timeout) shortest = std::min(*call.own_timeout, shortest.value_or(kForever));
   }
+  for (CallData& call : calls) {
+    call.own_timeout = shortest;
+    call.timeout = shortest.value_or(member.timeout);
+  }
+
   for (CallData& call : calls) {
     if (call.signature.location == calls.front().signature.location) continue;
     Preparer(call, member).Refuse<ValueError>("a batch cannot mix CPU and GPU tensors");

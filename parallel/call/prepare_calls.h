@@ -11,13 +11,14 @@ struct Member {
   std::string_view group;
   int rank;
   int size;
+  Seconds timeout = kForever;  // The group's.
 };
 
 // Checks the arguments of calls that are issued together, and makes them ready for a backend:
 //  - signatures are complete;
 //  - views that this rank does not use are empty;
-//  - sends and receives come first;
-//  - each table of counts has become the size + 1 offsets of the parts.
+//  - each has its timeout;
+//  - sends and receives come first.
 void PrepareCalls(std::span<CallData> calls, const Member& member);
 
 }  // namespace rankwise::internal

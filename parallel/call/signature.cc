@@ -29,13 +29,17 @@ std::string Describe(const Signature& call) {
   if (IsReduction(call.kind)) arguments.emplace_back(Name(call.op));
   if (call.kind != CallKind::kBarrier && call.kind < CallKind::kNewGroup) {
     arguments.push_back(fmt::format("{}[{}]{}", Name(call.dtype),
-                                    call.table != 0 ? "uneven" : std::to_string(call.count),
+                                    call.table_hash != 0 ? "uneven" : std::to_string(call.count),
                                     call.location == Location::kGpu ? " on GPU" : ""));
   }
   if (HasRoot(call.kind)) arguments.push_back(fmt::format("root {}", call.root));
   if (IsTransfer(call.kind)) arguments.push_back(fmt::format("peer {}", call.root));
+  if (call.tag != 0) {
+    arguments.push_back(
+        fmt::format("{} {}", IsTransfer(call.kind) ? "tag" : "gradient bucket", call.tag));
+  }
   if (call.captured != 0) arguments.emplace_back("captured");
-  if (call.batch > 1) arguments.push_back(fmt::format("in a batch of {}", call.batch));
+  if (call.batch > 1) arguments.push_back(fmt::format("in a batch of {}", uint32_t{call.batch}));
   return fmt::format("{}({})", Name(call.kind), fmt::join(arguments, ", "));
 }
 

@@ -38,7 +38,8 @@ constexpr uint64_t Hash(const Signature& call) {
     fields |=
         bits(call.op, 5) | bits(call.kind, 8) | bits(call.batch, 12) | bits(call.root + 1, 32);
   }
-  return Mix(call.table + fields * 0xa0761d6478bd642f, call.count);
+  return Mix(call.table_hash + fields * 0xa0761d6478bd642f + bits(call.tag, 0) * 0xe7037ed1a0b428db,
+             call.count);
 }
 
 // A call's signature and source line, in a form that other processes can read.

@@ -52,7 +52,7 @@ class Collectives {
   virtual bool RunLarge(Vote vote, const Collective& call, int64_t longest, Waiter& waiter) = 0;
 
   // Waits until no peer reads this rank's memory.
-  virtual void Drain(Waiter& waiter) = 0;
+  virtual void AwaitReaders(Waiter& waiter) = 0;
 };
 
 }  // namespace rankwise::internal

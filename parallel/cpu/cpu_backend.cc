@@ -7,6 +7,7 @@
 #include "parallel/cpu/shm/shm_pipe.h"
 #include "parallel/cpu/tiered_collectives.h"
 #include "parallel/health/mismatch_report.h"
+#include "runtime/running_time.h"
 
 namespace rankwise::internal {
 namespace {
@@ -21,64 +22,73 @@ uint64_t NewSalt() {
 
 }  // namespace
 
-CpuBackend::CpuBackend(CpuFabric& fabric, std::span<const int> members, int rank)
-    : fabric_(fabric), rank_(rank), size_(static_cast<int>(members.size())), sources_(size_) {
+CpuBackend::CpuBackend(std::shared_ptr<CpuFabric> shared_fabric, std::span<const int> members,
+                       int rank)
+    : fabric_(std::move(shared_fabric)),
+      rank_(rank),
+      size_(static_cast<int>(members.size())),
+      sources_(size_) {
   if (size_ == 1) return;
+  CpuFabric& fabric = *fabric_;
   for (int member = 0; member < size_ && fabric.arena; ++member) {
-    if (fabric.island[members[member]] != fabric.island[members[rank]]) continue;
+    if (fabric.first_neighbour[members[member]] != fabric.first_neighbour[members[rank]]) continue;
     if (member == rank) neighbours_.rank = neighbours_.size();
     neighbours_.members.push_back({member});
   }
   neighbours_.arena = fabric.arena.get();
   neighbours_.crowded = fabric.crowded;
-  if (neighbours_.size() > 1) block_ = fabric.arena->Take(ShmPipe::BlockBytes(neighbours_.size()));
-  endpoint_ = {block_.offset(), NewSalt(), fabric.session->TakeTagBase()};
+  if (neighbours_.size() > 1) {
+    block_ = fabric.arena->Take(ShmPipe::BlockBytes(neighbours_.size()));
+    neighbours_.gate = &gate_.emplace(*fabric.arena, *reinterpret_cast<Gate::State*>(block_.data()),
+                                      fabric.kernel_copies);
+  }
+  endpoint_ = {block_.position(), NewSalt(), fabric.tags->TakeBase()};
 }
 
 CpuBackend::~CpuBackend() {
-  if (size_ > 1 && !abandoned_)
-    fabric_.session->ReturnTagBase(static_cast<int>(endpoint_.tag_base));
+  if (abandonment_) {
+    block_.Quarantine();
+  } else if (size_ > 1) {
+    fabric_->tags->ReturnBase(static_cast<int>(endpoint_.tag_base));
+  }
 }
 
 void CpuBackend::Connect(std::span<const int> members, std::span<const Endpoint> endpoints) {
   if (size_ == 1) return;
-  for (Neighbours::Member& other : neighbours_.members) {
-    const Endpoint& endpoint = endpoints[other.group_rank];
-    if (other.group_rank != rank_)
-      other.neighbour = &fabric_.neighbours.at(members[other.group_rank]);
-    other.memory =
-        other.neighbour != nullptr ? other.neighbour->arena() : neighbours_.arena->memory().data();
-    other.block = other.memory + std::max<int64_t>(endpoint.block, 0);
-    other.salt = endpoint.salt;
+  for (Neighbours::Member& member : neighbours_.members) {
+    const Endpoint& endpoint = endpoints[member.group_rank];
+    member.salt = endpoint.salt;
+    if (member.group_rank == rank_) {
+      if (block_) member.block = block_.data();
+    } else {
+      member.neighbour = fabric_->neighbours.at(members[member.group_rank]).get();
+      member.block = member.neighbour->At(endpoint.block);
+    }
   }
-  std::vector<mpi::Link> links;
+  std::vector<Link> links;
   links.reserve(size_);
   for (int member = 0; member < size_; ++member) {
-    links.push_back({fabric_.session->data(), members[member], static_cast<int>(endpoint_.tag_base),
+    links.push_back({members[member], static_cast<int>(endpoint_.tag_base),
                      static_cast<int>(endpoints[member].tag_base)});
   }
-  pipes_ = std::make_unique<Pipes>(neighbours_, std::move(links));
-
-  if (uses_mpi()) {
-    std::map<int, size_t> team_of_island;
-    std::vector<std::vector<int>> hosts;
-    for (int member = 0; member < size_; ++member) {
-      const auto [entry, added] =
-          team_of_island.emplace(fabric_.island[members[member]], hosts.size());
-      if (added) hosts.emplace_back();
-      hosts[entry->second].push_back(member);
-    }
-    collectives_ =
-        std::make_unique<TieredCollectives>(std::move(hosts), rank_, neighbours_, *pipes_);
-  } else {
-    auto shared = std::make_unique<ShmCollectives>(neighbours_);
-    shared_ = shared.get();
-    collectives_ = std::move(shared);
+  pipes_ = std::make_unique<Pipes>(neighbours_, *fabric_->transport, std::move(links));
+  if (!uses_transport()) {
+    collectives_ = std::make_unique<ShmCollectives>(neighbours_);
+    return;
   }
+  std::map<int, size_t> host_of_first_neighbour;
+  std::vector<std::vector<int>> hosts;
+  for (int member = 0; member < size_; ++member) {
+    const auto [entry, added] =
+        host_of_first_neighbour.emplace(fabric_->first_neighbour[members[member]], hosts.size());
+    if (added) hosts.emplace_back();
+    hosts[entry->second].push_back(member);
+  }
+  collectives_ = std::make_unique<TieredCollectives>(std::move(hosts), rank_, neighbours_, *pipes_);
 }
 
-void CpuBackend::PostTransfers(std::span<const CallData> calls, std::vector<Transfer>& transfers,
-                               GroupStatus& group) {
+void CpuBackend::StartTransfers(std::span<const CallData> calls, std::vector<Transfer>& transfers,
+                                GroupStatus& group) {
   const bool on_cpu = calls.front().signature.location == Location::kCpu;
   if (on_cpu) CopyTransfersToSelf(calls, rank_, {});
   transfers.clear();
@@ -95,12 +105,12 @@ void CpuBackend::PostTransfers(std::span<const CallData> calls, std::vector<Tran
                          .call = &call,
                          .number = group.CountTransfer(peer, sending),
                          .alone = calls.size() == 1});
-    pipes_->Post(transfers.back());
+    pipes_->Start(transfers.back());
   }
 }
 
 void CpuBackend::RunTransfers(std::span<const CallData> calls, Waiter& waiter) {
-  PostTransfers(calls, transfers_, waiter.group());
+  StartTransfers(calls, transfers_, waiter.group());
   if (!transfers_.empty()) pipes_->Finish(waiter);
 }
 
@@ -110,47 +120,12 @@ void CpuBackend::RunCollective(const CallData& call, Waiter& waiter) {
   const Vote vote(Hash(call.signature));
   if (size_ == 1) {
     if (on_cpu) CopyBytes(collective.output, collective.input, collective.InputBytes());
-  } else if (!call.recv_counts.empty()) {
-    if (!uneven_all_to_all_.Run(vote, collective, on_cpu, *collectives_, shared_ != nullptr,
-                                waiter))
+  } else if (!call.recv_offsets.empty()) {
+    if (!uneven_all_to_all_.Run(vote, collective, on_cpu, *collectives_, !uses_transport(), waiter))
       ExplainMismatch(call, waiter);
   } else if (!(on_cpu ? Run(vote, collective, waiter) : Compare(vote, waiter).agreed())) {
     ExplainMismatch(call, waiter);
   }
-}
-
-bool CpuBackend::CanPost(const CallData& call) const {
-  const Signature& signature = call.signature;
-  if (shared_ == nullptr || signature.location != Location::kCpu) return false;
-  if (signature.kind == CallKind::kSend) return call.input.bytes() <= ShmPipe::kInlineBytes;
-  if (!HasRoot(signature.kind)) return false;
-  const Collective collective = Collective::Of(call, rank_, size_);
-  return collective.OnlySends() &&
-         collective.LargestInput() <= shared_->InlineBytes(signature.kind);
-}
-
-void CpuBackend::Post(CallData& call, GroupStatus& group) {
-  if (call.signature.kind == CallKind::kSend) {
-    PostTransfers({&call, 1}, transfers_, group);
-    transfers_.front().call = &posted_;
-  } else {
-    const Collective collective = Collective::Of(call, rank_, size_);
-    shared_->Post(Vote(Hash(call.signature)),
-                  {collective.input, static_cast<size_t>(collective.InputBytes())});
-    collective.CopyOwnPart();
-  }
-  posted_.signature = call.signature;
-  posted_.site = call.site;
-  posted_.counts = std::move(call.counts);
-  has_posted_ = true;
-}
-
-void CpuBackend::Conclude(Waiter& waiter) {
-  has_posted_ = false;
-  if (posted_.signature.kind == CallKind::kSend) return pipes_->Finish(waiter);
-  const bool agreed = shared_->Collect(Vote(Hash(posted_.signature)), 0, waiter).agreed();
-  shared_->Finish();
-  if (!agreed) ExplainMismatch(posted_, waiter);
 }
 
 int CpuBackend::CheckAhead(const CallData& call, std::span<const CallData* const> later,
@@ -194,46 +169,89 @@ bool CpuBackend::Run(Vote vote, const Collective& call, Waiter& waiter) {
   return agreed;
 }
 
-// Empty if the members' votes differ.
 template <class T>
-std::vector<T> CpuBackend::AllGather(Vote vote, std::span<const T> own, Waiter& waiter) {
+std::vector<T> CpuBackend::AllGather(std::span<const T> own, Waiter& waiter) {
+  gathered_.resize(own.size_bytes() * size_);
+  std::byte* const own_part = &gathered_[own.size_bytes() * rank_];
+  std::memcpy(own_part, own.data(), own.size_bytes());
+  Run(Vote(0),
+      {.kind = CallKind::kAllGather,
+       .rank = rank_,
+       .size = size_,
+       .count = static_cast<int64_t>(own.size_bytes()),
+       .input = own_part,
+       .output = gathered_.data()},
+      waiter);
   std::vector<T> all(own.size() * size_);
-  const Collective gather = {.kind = CallKind::kAllGather,
-                             .rank = rank_,
-                             .size = size_,
-                             .count = static_cast<int64_t>(own.size_bytes()),
-                             .input = std::as_bytes(own).data(),
-                             .output = std::as_writable_bytes(std::span(all)).data()};
-  if (!Run(vote, gather, waiter)) all.clear();
+  std::memcpy(static_cast<void*>(all.data()), gathered_.data(), gathered_.size());
   return all;
 }
 
 // Every member has seen the mismatch, so all of them are here.
 void CpuBackend::ExplainMismatch(const CallData& call, Waiter& waiter) {
   const CallRecord record(call.signature, call.site);
-  const std::vector<CallRecord> records = AllGather<CallRecord>(Vote(0), {&record, 1}, waiter);
+  const std::vector<CallRecord> records = AllGather<CallRecord>({&record, 1}, waiter);
   std::vector<int64_t> tables;
   if (DifferOnlyInTables(records)) {
-    Counts own = call.counts;
-    own.insert(own.end(), call.recv_counts.begin(), call.recv_counts.end());
-    tables = AllGather<int64_t>(Vote(0), own, waiter);
+    Counts own = call.offsets;
+    own.insert(own.end(), call.recv_offsets.begin(), call.recv_offsets.end());
+    tables = AllGather<int64_t>(own, waiter);
   }
   throw MismatchError(ReportMismatch(waiter.group(), records, tables));
 }
 
-void CpuBackend::Drain(Waiter& waiter) {
-  if (size_ == 1) return;
-  collectives_->Drain(waiter);
-  pipes_->Drain(waiter);
+void CpuBackend::Close(GroupStatus& group, std::optional<CallSite> site) {
+  if (size_ > 1 && site && !group.failed()) {
+    group.BeginCall({.kind = CallKind::kDestroyGroup}, *site, group.timeout());
+    try {
+      Waiter waiter(group, group.health().style());
+      collectives_->AwaitReaders(waiter);
+      pipes_->AwaitReaders(waiter);
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): The group has failed meanwhile.
+    }
+    group.EndCall();
+  }
+  if (group.failed()) Abandon({});
 }
 
-void CpuBackend::Abandon() {
-  abandoned_ = true;
-  if (fabric_.arena) {
-    fabric_.arena->StopReuse();
-    fabric_.arena->Withdraw();
+void CpuBackend::Abandon(std::vector<TensorView> outputs) {
+  if (abandonment_) return;
+  abandonment_ = {std::move(outputs), RunningTime()};
+  if (gate_) gate_->Close();
+  // A peer that is sending here cannot take its buffer back until the message has been received.
+  for (int tag = 0; tag < kGroupTags && uses_transport(); ++tag) {
+    fabric_->transport->Discard(static_cast<int>(endpoint_.tag_base) + tag);
   }
-  if (pipes_) pipes_->Abandon();
+}
+
+bool CpuBackend::HasLetGo(Health& health) {
+  // A neighbour that is running finishes a copy well within the first, and what a dead peer has
+  // sent arrives within the second.
+  constexpr Seconds kWriterGets(0.5);
+  constexpr Seconds kLastBytesTake(0.2);
+  const Seconds waited = RunningTime() - abandonment_->at;
+
+  const auto is_writing = [&](const Neighbours::Member& member) {
+    return member.neighbour != nullptr && member.gate().writing == member.salt &&
+           !health.HasDied(member.neighbour->rank());
+  };
+  if (!abandonment_->outputs.empty() && std::ranges::any_of(neighbours_.members, is_writing)) {
+    if (waited < kWriterGets) return false;
+    for (const TensorView& output : abandonment_->outputs) {
+      fabric_->arena->Unshare(output.data(), output.bytes());
+    }
+  }
+  abandonment_->outputs.clear();
+
+  const auto is_gone = [&](int rank) { return waited > kLastBytesTake && health.HasDied(rank); };
+  const bool free = !pipes_ || pipes_->Cancel(is_gone);
+  if (free) {
+    abandonment_->stall = nullptr;
+  } else if (!abandonment_->stall) {
+    abandonment_->stall =
+        health.record().BeginStall("MPI still holds the buffer of a call that failed");
+  }
+  return free;
 }
 
 }  // namespace rankwise::internal

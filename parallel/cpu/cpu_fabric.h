@@ -2,20 +2,25 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "parallel/cpu/shm/neighbour.h"
-#include "parallel/transport/mpi/mpi_transport.h"
+#include "parallel/transport/tags.h"
+#include "parallel/transport/transport.h"
 
 namespace rankwise::internal {
 
-// What connects the job's ranks on the CPU. It lasts as long as the job.
+// What connects the job's ranks on the CPU. The job and its open groups share it.
 struct CpuFabric {
-  std::unique_ptr<mpi::Session> session;  // Null in a world of one.
-  std::shared_ptr<Arena> arena;           // Null if this host's ranks share no memory.
-  std::map<int, Neighbour> neighbours;    // By rank.
-  bool crowded = false;                   // This host has more ranks than cores.
-  std::vector<int> island;                // By rank: the lowest rank that it shares memory with.
+  std::shared_ptr<Transport> transport;  // Null in a world of one that no launcher started.
+  std::optional<TagRanges> tags;         // Only with a transport.
+  std::shared_ptr<Arena> arena;          // Null if this host's ranks share no memory.
+  std::map<int, std::unique_ptr<Neighbour>> neighbours;  // By rank.
+  bool kernel_copies = false;                            // They work between all of those.
+  bool crowded = false;                                  // This host has more ranks than cores.
+  // By rank: the lowest rank that it shares memory with, which may be itself.
+  std::vector<int> first_neighbour;
 };
 
 }  // namespace rankwise::internal

@@ -95,7 +95,7 @@ void FlatCollectives::Receive(int peer, std::byte* buffer, Piece piece) {
 }
 
 void FlatCollectives::Flush(Waiter& waiter) {
-  for (Transfer& transfer : transfers_) pipes_.Post(transfer);
+  for (Transfer& transfer : transfers_) pipes_.Start(transfer);
   pipes_.Finish(waiter);
   transfers_.clear();
 }

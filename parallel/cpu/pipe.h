@@ -19,6 +19,7 @@ struct Transfer {
   uint32_t number = 0;       // Among the user's transfers in this direction.
   bool alone = false;        // This rank has no other to work on.
   Transfer* next = nullptr;  // In its pipe.
+  uint64_t owner = 0;        // For the lane's own use.
   bool done = false;
 };
 
@@ -35,7 +36,11 @@ class Pipe {
   // After kMismatch, the peer's side of the transfer.
   virtual CallRecord PeerCall() const = 0;
   // Whether the peer no longer reads this rank's memory.
-  virtual bool Drained() const = 0;
+  virtual bool PeerIsDone() const = 0;
+
+  // Gives up the current transfer. Returns whether the pipe has let go of its buffer; if it has
+  // not, this may be asked again.
+  virtual bool Cancel() = 0;
 };
 
 }  // namespace rankwise::internal

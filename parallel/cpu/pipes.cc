@@ -7,23 +7,29 @@
 
 namespace rankwise::internal {
 
-Pipes::Pipes(const Neighbours& neighbours, std::vector<mpi::Link> links)
-    : neighbours_(neighbours), links_(std::move(links)), slots_(2 * links_.size()) {}
+Pipes::Pipes(const Neighbours& neighbours, Transport& transport, std::vector<Link> links)
+    : neighbours_(neighbours),
+      transport_(transport),
+      links_(std::move(links)),
+      slots_(2 * links_.size()) {}
 
 std::unique_ptr<Pipe> Pipes::NewPipe(const Transfer& transfer) const {
   const auto other =
       std::ranges::find(neighbours_.members, transfer.peer, &Neighbours::Member::group_rank);
   if (other == neighbours_.members.end())
-    return std::make_unique<mpi::TransportPipe>(links_[transfer.peer]);
+    return std::make_unique<TransportPipe>(transport_, links_[transfer.peer]);
   return std::make_unique<ShmPipe>(neighbours_, other - neighbours_.members.begin(),
                                    transfer.sending);
 }
 
-void Pipes::Abandon() {
-  for (Slot* slot : std::exchange(busy_, {})) *slot = {};
+bool Pipes::Cancel(const std::function<bool(int)>& is_gone) {
+  std::erase_if(busy_, [&](Slot* slot) {
+    return slot->pipe->Cancel() || is_gone(links_[(slot - slots_.data()) / 2].peer);
+  });
+  return busy_.empty();
 }
 
-void Pipes::Post(Transfer& transfer) {
+void Pipes::Start(Transfer& transfer) {
   Slot& slot = SlotOf(transfer);
   if (slot.current == nullptr) {
     if (!slot.pipe) slot.pipe = NewPipe(transfer);
@@ -55,7 +61,7 @@ void Pipes::Finish(Waiter& waiter) {
   while (!busy_.empty()) waiter.UntilAny(needs, advance);
 }
 
-bool Pipes::Advance(const GroupStatus& group) {
+bool Pipes::Advance(const GroupStatus& group, std::vector<const Transfer*>* finished) {
   bool advanced = false;
   for (Slot* slot : busy_) {
     Transfer& transfer = *slot->current;
@@ -69,6 +75,7 @@ bool Pipes::Advance(const GroupStatus& group) {
     }
     if (progress != Pipe::Progress::kDone) continue;
     transfer.done = true;
+    if (finished != nullptr) finished->push_back(&transfer);
     slot->current = transfer.next;
     if (slot->current != nullptr) slot->pipe->Start(*slot->current);
   }
@@ -76,10 +83,11 @@ bool Pipes::Advance(const GroupStatus& group) {
   return advanced;
 }
 
-void Pipes::Drain(Waiter& waiter) {
+void Pipes::AwaitReaders(Waiter& waiter) {
   for (size_t index = 0; index < slots_.size(); ++index) {
     const Pipe* pipe = slots_[index].pipe.get();
-    if (pipe != nullptr) waiter.Until(static_cast<int>(index / 2), [&] { return pipe->Drained(); });
+    if (pipe != nullptr)
+      waiter.Until(static_cast<int>(index / 2), [&] { return pipe->PeerIsDone(); });
   }
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -15,26 +16,30 @@ inline Need NeedOf(const Transfer& transfer) {
   return {transfer.peer, transfer.sending ? Need::Type::kRecv : Need::Type::kSend, transfer.number};
 }
 
-// Messages between the members of one group: through shared memory within the host, else MPI.
+// Messages between the members of one group: through shared memory between neighbours, and else
+// through the transport.
 class Pipes {
  public:
-  Pipes(const Neighbours& neighbours, std::vector<mpi::Link> links);
+  Pipes(const Neighbours& neighbours, Transport& transport, std::vector<Link> links);
 
-  const mpi::Link& LinkTo(int member) const { return links_[member]; }
+  Transport& transport() const { return transport_; }
+  const Link& LinkTo(int member) const { return links_[member]; }
 
   // Starts a transfer, which must stay where it is until it is done. Those in one direction with
   // one peer go in order.
-  void Post(Transfer& transfer);
+  void Start(Transfer& transfer);
   // Does what it can without waiting, and returns whether that was anything. Throws MismatchError.
-  bool Advance(const GroupStatus& group);
+  // It appends the transfers that it finishes to `finished`, unless that is null.
+  bool Advance(const GroupStatus& group, std::vector<const Transfer*>* finished = nullptr);
   // Advances until all transfers are done.
   void Finish(Waiter& waiter);
 
-  // After an error, makes MPI let go of the transfers' buffers.
-  void Abandon();
+  // After an error, gives up the transfers. Returns whether their buffers are free, and may be
+  // asked again. It stops waiting for a world rank for which `is_gone` holds.
+  bool Cancel(const std::function<bool(int)>& is_gone);
 
   // Waits until no peer reads this rank's memory.
-  void Drain(Waiter& waiter);
+  void AwaitReaders(Waiter& waiter);
 
  private:
   struct Slot {
@@ -50,7 +55,8 @@ class Pipes {
   std::unique_ptr<Pipe> NewPipe(const Transfer& transfer) const;
 
   const Neighbours& neighbours_;
-  std::vector<mpi::Link> links_;
+  Transport& transport_;
+  std::vector<Link> links_;
   std::vector<Slot> slots_;
   std::vector<Slot*> busy_;
 };

@@ -32,8 +32,8 @@ TieredCollectives::TieredCollectives(std::vector<std::vector<int>> hosts, int ra
   }
   if (neighbours.size() > 1) local_.emplace(neighbours);
   if (local_rank_ == 0) {
-    outgoing_.emplace(sizeof(Vote) + kTableBytes);
-    incoming_.emplace(sizeof(Vote) + kTableBytes);
+    outgoing_.emplace(pipes.transport(), sizeof(Vote) + kTableBytes);
+    incoming_.emplace(pipes.transport(), sizeof(Vote) + kTableBytes);
   }
 }
 
@@ -61,8 +61,9 @@ Vote TieredCollectives::Open(Vote vote, std::span<const std::byte> payload, int6
   return vote;
 }
 
-// In each round a leader doubles the hosts that it has heard of, directly or not.
-// `bytes_before` gives the place of a host's payloads in the table, by its distance.
+// This is Bruck's all-gather. In each round a leader doubles the hosts that it has heard of,
+// directly or not. `bytes_before` gives the place of a host's payloads in the table, by its
+// distance.
 template <class BytesBefore>
 Vote TieredCollectives::VoteAmongLeaders(Vote vote, const BytesBefore& bytes_before,
                                          Waiter& waiter) {
@@ -72,8 +73,8 @@ Vote TieredCollectives::VoteAmongLeaders(Vote vote, const BytesBefore& bytes_bef
     const int from = HostAt(known).front();
     const int to = HostAt(hosts - known).front();
     std::memcpy(outgoing_->data(), &vote, sizeof(vote));
-    incoming_->Receive(pipes_.LinkTo(from).From(mpi::kVoteTag));
-    outgoing_->Send(pipes_.LinkTo(to).To(mpi::kVoteTag), sizeof(Vote) + bytes_before(fresh));
+    incoming_->Receive(pipes_.LinkTo(from).From(kVoteTag));
+    outgoing_->Send(pipes_.LinkTo(to).To(kVoteTag), sizeof(Vote) + bytes_before(fresh));
     waiter.Until(from, [&] { return incoming_->Done(); });
     waiter.Until(to, [&] { return outgoing_->Done(); });
     Vote theirs;
@@ -89,8 +90,8 @@ void TieredCollectives::Finish() {
   if (local_) local_->Finish();
 }
 
-void TieredCollectives::Drain(Waiter& waiter) {
-  if (local_) local_->Drain(waiter);
+void TieredCollectives::AwaitReaders(Waiter& waiter) {
+  if (local_) local_->AwaitReaders(waiter);
 }
 
 bool TieredCollectives::RunLarge(Vote vote, const Collective& call, int64_t /*longest*/,

@@ -9,8 +9,8 @@
 
 namespace rankwise::internal {
 
-// Collectives of a group that has several hosts: shared memory within each, MPI between them.
-// A rank that shares no memory is a host of one.
+// Collectives of a group that spans hosts: shared memory within each, the transport between them.
+// A rank that shares no memory counts as a host of its own.
 class TieredCollectives final : public Collectives {
  public:
   // `hosts` lists each host's members, ascending.
@@ -26,7 +26,7 @@ class TieredCollectives final : public Collectives {
   }
   void Finish() override;
   bool RunLarge(Vote vote, const Collective& call, int64_t longest, Waiter& waiter) override;
-  void Drain(Waiter& waiter) override;
+  void AwaitReaders(Waiter& waiter) override;
 
  private:
   static constexpr int64_t kTableBytes = 60 << 10;  // What MPI still sends at once over TCP.
@@ -54,8 +54,8 @@ class TieredCollectives final : public Collectives {
   Pipes& pipes_;
   FlatCollectives flat_;
   std::optional<ShmCollectives> local_;
-  std::optional<mpi::Message> outgoing_;  // The vote, then the payloads that are known so far.
-  std::optional<mpi::Message> incoming_;
+  std::optional<OwnedMessage> outgoing_;  // The vote, then the payloads that are known so far.
+  std::optional<OwnedMessage> incoming_;
   const std::byte* payloads_ = nullptr;
   int64_t stride_ = 0;
   std::vector<const std::byte*> sources_;

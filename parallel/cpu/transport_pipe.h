@@ -1,45 +1,48 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 
 #include "parallel/cpu/pipe.h"
-#include "parallel/transport/mpi/mpi_request.h"
-#include "parallel/transport/mpi/mpi_transport.h"
+#include "parallel/transport/tags.h"
+#include "parallel/transport/transport.h"
 
-namespace rankwise::internal::mpi {
+namespace rankwise::internal {
 
-// How this rank reaches one member of a group.
+// How this rank reaches one member of a group through the transport.
 struct Link {
-  Route To(Tag tag) const { return {comm, peer, peer_base + tag}; }
-  Route From(Tag tag) const { return {comm, peer, own_base + tag}; }
+  Route To(GroupTag tag) const { return {peer, peer_base + tag}; }
+  Route From(GroupTag tag) const { return {peer, own_base + tag}; }
 
-  MPI_Comm comm;
   int peer;
   int own_base;
   int peer_base;
 };
 
-// A pipe through MPI. For a user's transfer both ends first exchange notices, so that each sees a
-// mismatch for itself and MPI is lent no buffer that the peer may never take. A short message
-// travels in the sender's notice.
+// A pipe through the transport. For a user's transfer both ends first exchange headers, so that
+// each sees a mismatch for itself and the transport is lent no buffer that the peer may never take.
+// A short message travels with the sender's header.
 class TransportPipe final : public Pipe {
  public:
-  explicit TransportPipe(const Link& link) : link_(link) {}
+  TransportPipe(Transport& transport, const Link& link)
+      : transport_(transport), link_(link), data_(transport.NewRequest()) {}
 
   void Start(const Transfer& transfer) override;
   Progress Advance(const Transfer& transfer) override;
   CallRecord PeerCall() const override;
-  bool Drained() const override { return true; }
+  bool PeerIsDone() const override { return true; }
+  bool Cancel() override { return data_->Cancel(); }
 
  private:
-  void PostData(const Transfer& transfer);
+  void StartData(const Transfer& transfer);
 
+  Transport& transport_;
   Link link_;
-  std::optional<Message> own_notice_;
-  std::optional<Message> peer_notice_;
-  Request data_;
+  std::optional<OwnedMessage> own_header_;
+  std::optional<OwnedMessage> peer_header_;
+  std::unique_ptr<Request> data_;
   bool matched_ = false;
-  int64_t posted_ = 0;
+  int64_t started_bytes_ = 0;
 };
 
-}  // namespace rankwise::internal::mpi
+}  // namespace rankwise::internal

@@ -40,7 +40,7 @@ bool UnevenAllToAll::Run(Vote vote, Collective call, bool moves, Collectives& co
   vote.offer = fits ? 1 : 0;
   // Between very many ranks, not even two words of each fit in with the vote.
   const bool with_vote = one_host || bytes <= collectives.InlineBytes(call.kind);
-  std::vector<std::byte> gathered(with_vote ? 0 : bytes * call.size);
+  gathered_.resize(with_vote ? 0 : bytes * call.size);
   if (with_vote) {
     vote = collectives.Open(vote, payload, bytes, waiter);
   } else if (!collectives.RunLarge(vote,
@@ -49,13 +49,13 @@ bool UnevenAllToAll::Run(Vote vote, Collective call, bool moves, Collectives& co
                                     .size = call.size,
                                     .count = bytes,
                                     .input = payload.data(),
-                                    .output = gathered.data()},
+                                    .output = gathered_.data()},
                                    bytes, waiter)) {
     return false;
   }
 
   const auto payload_of = [&](int member) -> const std::byte* {
-    if (!with_vote) return &gathered[member * bytes];
+    if (!with_vote) return &gathered_[member * bytes];
     return member == call.rank ? payload.data() : collectives.PayloadOf(member);
   };
   uint64_t balance = 0;

@@ -16,6 +16,7 @@ class UnevenAllToAll {
 
  private:
   std::vector<int64_t> payload_;
+  std::vector<std::byte> gathered_;
   std::vector<int64_t> source_offsets_;
 };
 

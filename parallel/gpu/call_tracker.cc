@@ -1,39 +1,40 @@
 #include "parallel/gpu/call_tracker.h"
 
-#include "parallel/transport/mpi/control_channel.h"
-
 namespace rankwise::internal {
 
-CallTracker::CallTracker(Health& health, bool check_in_background,
-                         std::function<void()> throw_nccl_errors)
-    : health_(health), throw_nccl_errors_(std::move(throw_nccl_errors)) {
+CallTracker::CallTracker(Health& health, bool check_in_background) : health_(health) {
   for (Entry& entry : entries_) entry.calls.reserve(2);  // For a SendRecv.
   if (check_in_background)
     checker_.emplace("rankwise-check", [this](HelperThread& thread) { CheckAll(thread); });
-  watcher_.emplace("rankwise-gpu", [this](HelperThread& thread) { WatchGpu(thread); });
 }
 
-std::optional<uint64_t> CallTracker::Begin(GroupState& group, std::span<const CallData> calls,
-                                           bool captured) {
-  const uint64_t number = begun_.load(std::memory_order_relaxed) + 1;
-  const auto has_room = [&] {
-    return number - std::min<uint64_t>(checked_, finished_) <= kCapacity;
-  };
-  if (!has_room()) {
-    Hurry();
-    AwaitEarlierCalls(health_, nullptr, [&] {
-      if (Poll() < launched_ && !has_room()) LookForErrors();
-      return has_room() || failed_;
-    });
-  }
+void CallTracker::AwaitRoom(const std::function<void()>& throw_nccl_errors) {
+  Hurry();
+  PollUntil(health_, nullptr, {}, [&] {
+    LookForErrors(throw_nccl_errors);
+    return HasRoom() || failed_;
+  });
+}
+
+void CallTracker::Hurry() {
+  if (checked_ < begun_ && checker_) checker_->Wake();
+}
+
+std::optional<uint64_t> CallTracker::Begin(const std::shared_ptr<CallLane>& checks,
+                                           std::span<const CallData> calls, bool captured) {
   if (failed_) return std::nullopt;
+  const uint64_t number = begun_.load(std::memory_order_relaxed) + 1;
   Entry& entry = At(number);
   entry.calls.assign(calls.begin(), calls.end());
-  for (CallData& call : entry.calls) call.input_owner = call.output_owner = nullptr;
-  if (entry.group.get() != &group) entry.group = group.shared_from_this();
+  for (CallData& call : entry.calls) {
+    call.input_owner = call.output_owner = nullptr;
+    call.timeout =
+        call.own_timeout.value_or(checks->status().timeout());  // A replay is a new call.
+  }
+  if (entry.checks != checks) entry.checks = checks;
   entry.captured = captured;
-  entry.turn = group.TakeNumber();
-  group.watch().NoteGpuCall(number);
+  entry.turn = checks->TakeNumber();
+  checks->status().NoteGpuCall(number);
   // Before the launch, which can block until the peers arrive.
   begun_ = number;
   checker_ ? checker_->Announce() : CheckNext();
@@ -42,14 +43,14 @@ std::optional<uint64_t> CallTracker::Begin(GroupState& group, std::span<const Ca
 
 bool CallTracker::AwaitCheck(uint64_t number) {
   Hurry();
-  AwaitEarlierCalls(health_, nullptr, [&] { return checked_ >= number; });
+  PollUntil(health_, nullptr, {}, [&] { return checked_ >= number; });
   return !failed_;
 }
 
 void CallTracker::End(Stream stream) {
   const uint64_t number = begun_.load(std::memory_order_relaxed);
   if (Entry& entry = At(number); !entry.captured) {
-    const std::lock_guard lock(event_mutex_);
+    const Lock lock(event_mutex_);
     entry.finished.Record(stream);
     last_eager_ = number;
   }
@@ -57,7 +58,7 @@ void CallTracker::End(Stream stream) {
 }
 
 void CallTracker::Order(uint64_t number, Stream stream) {
-  const std::lock_guard lock(event_mutex_);
+  const Lock lock(event_mutex_);
   if (number > finished_ && !stopped_) At(number).finished.Precede(stream);
 }
 
@@ -67,7 +68,7 @@ bool CallTracker::HasFinished(uint64_t number) {
 }
 
 uint64_t CallTracker::Poll() {
-  const std::lock_guard lock(poll_mutex_);
+  const Lock lock(poll_mutex_);
   const uint64_t launched = launched_.load(std::memory_order_acquire);
   if (stopped_ || failed_ || finished_ == launched) return finished_;
   try {
@@ -83,10 +84,8 @@ uint64_t CallTracker::Poll() {
     }
     // A call that this rank or a peer has aborted finishes too, over garbage.
     for (uint64_t number = finished_ + 1; number <= std::min(finished + 1, launched); ++number) {
-      GroupStatus& group = At(number).group->watch();
-      if (!group.failed()) continue;
-      group.set_interrupted();
-      Fail(group.failure());
+      if (!At(number).checks->status().failed()) continue;
+      Fail(At(number).checks->shared_status());
       break;
     }
     if (!failed_) finished_ = finished;
@@ -97,21 +96,25 @@ uint64_t CallTracker::Poll() {
 }
 
 void CallTracker::FailOldest(const Error& error) {
-  GroupStatus& oldest = At(std::min<uint64_t>(finished_ + 1, launched_)).group->watch();
-  oldest.set_interrupted();
-  Fail(LocalFailure(health_, oldest.members().name(), error));
+  const std::shared_ptr<GroupStatus>& oldest =
+      At(std::min<uint64_t>(finished_ + 1, launched_)).checks->shared_status();
+  health_.Fail(*oldest, LocalFailure(health_, oldest->members().name(), error));
+  Fail(oldest);
 }
 
-void CallTracker::Fail(const Failure& failure) {
+void CallTracker::Fail(const std::shared_ptr<GroupStatus>& group) {
   std::call_once(failing_, [&] {
-    failure_ = failure;
-    // The groups first: a failure must be older than its delivery.
-    for (const auto& group : health_.LiveGroups()) {
-      const bool unfinished = group->last_gpu_call() > finished_;
-      health_.FailAndTell(*group, failure,
-                          unfinished ? group->members().ranks() : std::vector<int>());
+    const Failure& failure = group->incident().failure;
+    group->incident().cut_short = true;
+    health_.FailEveryGroup(failure);
+    // The abort will release these groups' kernels on the peers too, which must not take what they
+    // leave behind for a result.
+    for (const std::shared_ptr<GroupStatus>& other : health_.LiveGroups()) {
+      if (other->last_gpu_call() <= finished_) continue;
+      health_.notifier().Announce(other->members().ranks(),
+                                  GroupFailure{other->id(), failure.ForPeers()});
     }
-    if (health_.channel() != nullptr) health_.channel()->PumpForMonitor();
+    failed_group_ = group;
     failed_ = true;
   });
 }
@@ -123,20 +126,14 @@ void CallTracker::CheckAll(HelperThread& thread) {
   }
 }
 
-void CallTracker::WatchGpu(HelperThread& thread) {
-  while (thread.Sleep(std::chrono::milliseconds(100))) {
-    if (Poll() < launched_ && !failed_) LookForErrors();
-    WatchOldest();
-  }
-}
-
-void CallTracker::LookForErrors() {
+void CallTracker::LookForErrors(const std::function<void()>& throw_nccl_errors) {
+  if (Poll() == launched_ || failed_) return;
   try {
     gpu::Bind();
     const gpu::RelaxedCapture relaxed;
-    throw_nccl_errors_();
+    throw_nccl_errors();
   } catch (const Error& error) {
-    const std::lock_guard lock(poll_mutex_);
+    const Lock lock(poll_mutex_);
     FailOldest(error);
   }
 }
@@ -145,46 +142,47 @@ void CallTracker::LookForErrors() {
 void CallTracker::CheckNext() {
   const uint64_t number = checked_ + 1;
   Entry& entry = At(number);
-  GroupState& group = *entry.group;
+  CallLane& checks = *entry.checks;
   later_.clear();
   for (uint64_t next = number + 1, begun = begun_; next <= begun; ++next) {
     const Entry& other = At(next);
-    if (other.group != entry.group || other.turn != entry.turn + (next - number) ||
+    if (other.checks != entry.checks || other.turn != entry.turn + (next - number) ||
         !CanCheckAhead(other.calls)) {
       break;
     }
     later_.push_back(&other.calls.front());
   }
-  health_.SetGroupBeingChecked(&group.watch());
-  const GroupState::Checked result = group.CheckInTurn(entry.turn, entry.calls, later_);
+  health_.SetGroupBeingChecked(&checks.status());
+  const CallLane::Checked result = checks.CheckInTurn(entry.turn, entry.calls, later_);
   health_.SetGroupBeingChecked(nullptr);
   for (int i = 0; i <= result.extra; ++i) At(number + i).collectives = result.collectives + i;
-  if (!result.agreed) Fail(group.watch().failure());
+  if (!result.agreed) Fail(checks.shared_status());
   if (!failed_) verified_ = number + result.extra;
   checked_ = number + result.extra;
 }
 
-// Shows the monitor the oldest call that all members have issued and the GPU has not finished.
-void CallTracker::WatchOldest() {
-  const std::lock_guard lock(poll_mutex_);
+void CallTracker::ShowOldest() {
+  const Lock lock(poll_mutex_);
   const uint64_t oldest = finished_ < verified_ ? finished_ + 1 : 0;
-  if (oldest == stalled_) return;
-  if (stalled_group_) std::exchange(stalled_group_, nullptr)->watch().SetDeviceWait(std::nullopt);
-  stalled_ = oldest;
+  if (oldest == shown_) return;
+  if (shown_group_) std::exchange(shown_group_, nullptr)->SetGpuWait(std::nullopt);
+  shown_ = oldest;
   if (oldest == 0) return;
   const Entry& entry = At(oldest);
   const CallData& call = entry.calls.back();
-  stalled_group_ = entry.group;
-  stalled_group_->watch().SetDeviceWait(
-      Ledger::CallEntry{{call.signature, call.site}, oldest, entry.collectives, Clock::now()});
+  shown_group_ = entry.checks->shared_status();
+  shown_group_->SetGpuWait(
+      Wait{.call = {{call.signature, call.site}, oldest, entry.collectives, Clock::now()},
+           .timeout = call.timeout,
+           .on_gpu = true});
 }
 
 void CallTracker::Stop() {
-  checker_.reset();
-  watcher_.reset();
-  const std::scoped_lock lock(poll_mutex_, event_mutex_);
+  if (checker_) checker_->Stop();
+  const Lock polling(poll_mutex_);
+  const Lock lock(event_mutex_);
   stopped_ = true;
-  stalled_group_ = nullptr;
+  shown_group_ = nullptr;
   entries_.clear();
 }
 

@@ -3,7 +3,9 @@
 
 namespace rankwise::internal {
 
-std::shared_ptr<GpuBackend> GpuBackend::Create(Health& /*health*/, bool /*check_in_background*/) {
+// NOLINTNEXTLINE(performance-unnecessary-value-param)
+std::shared_ptr<GpuBackend> GpuBackend::Create(std::shared_ptr<Health> /*health*/,
+                                               bool /*check_in_background*/) {
   Throw<RuntimeError>("this Rankwise was built without CUDA");
 }
 

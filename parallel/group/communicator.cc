@@ -13,11 +13,11 @@ int Communicator::rank() const { return state_->rank(); }
 
 const Group& Communicator::group() const { return state_->members(); }
 
-Seconds Communicator::timeout() const { return state_->watch().timeout(); }
+Seconds Communicator::timeout() const { return state_->status().timeout(); }
 
 void Communicator::set_timeout(Seconds timeout) const {
   internal::CheckDuration("timeout", timeout);
-  state_->watch().set_timeout(timeout);
+  state_->status().set_timeout(timeout);
 }
 
 Tensor Communicator::NewTensor(const Shape& shape, DType dtype,
@@ -27,7 +27,8 @@ Tensor Communicator::NewTensor(const Shape& shape, DType dtype,
                                                   : internal::TargetLocation();
   std::shared_ptr<internal::Storage> storage;
   if (location == Location::kCpu && dtype <= DType::kFloat64) {
-    storage = state_->AllocateShared(shape.elements() * SizeOf(dtype));
+    const std::shared_ptr<internal::Arena> arena = state_->fabric()->arena;
+    if (arena) storage = arena->AllocateTensor(shape.elements() * SizeOf(dtype));
   }
   if (!storage)
     return Tensor::Empty(shape, dtype, {.location = location, .stream = options.stream});
@@ -37,8 +38,8 @@ Tensor Communicator::NewTensor(const Shape& shape, DType dtype,
 std::array<CallData, 2> Communicator::Pair(Input input, Output output,
                                            const SendRecvOptions& options,
                                            const internal::Origin& origin) {
-  return {Call::Send(input, {.peer = options.to}, origin),
-          Call::Recv(output, {.peer = options.from}, origin)};
+  return {Call::Send(input, {.peer = options.to, .timeout = options.timeout}, origin),
+          Call::Recv(output, {.peer = options.from, .timeout = options.timeout}, origin)};
 }
 
 void Communicator::SendRecv(Input input, Output output, const SendRecvOptions& options,
@@ -50,62 +51,54 @@ void Communicator::SendRecv(Input input, Output output, const SendRecvOptions& o
 Work Communicator::SendRecvAsync(Lasting input, Output output, const SendRecvOptions& options,
                                  Site site) const {
   std::array<CallData, 2> calls = Pair(input, output, options, site);
-  return {state_, state_->Start(calls, options.stream), options.stream};
+  return state_->Start(calls, options.stream);
 }
 
-std::vector<CallData> Communicator::Unwrap(std::vector<Call>& calls, Stream stream) {
+std::vector<CallData> Communicator::Unwrap(std::vector<Call>& calls, const BatchOptions& options) {
+  if (std::ssize(calls) > kMaxBatchSize) {
+    internal::Throw<ValueError>("a batch holds at most {} calls, not {}", kMaxBatchSize,
+                                calls.size());
+  }
   std::vector<CallData> unwrapped;
   unwrapped.reserve(calls.size());
   for (CallData& call : calls) {
-    if (call.stream != Stream() && call.stream != stream) {
+    if (call.stream != Stream() && call.stream != options.stream) {
       internal::Throw<ValueError>("a batch runs on one stream: give it in the batch's own options");
     }
+    if (options.timeout) call.own_timeout = options.timeout;
     unwrapped.push_back(std::move(call));
   }
   return unwrapped;
 }
 
-void Communicator::Run(Call&& call, Stream stream) const {
+void Communicator::Run(Call&& call, Stream stream, const CallTimeout& timeout) const {
   CallData& data = call;
+  if (timeout) data.own_timeout = timeout;
   state_->Run({&data, 1}, stream);
 }
 
-Work Communicator::Start(Call&& call, Stream stream) const {
+Work Communicator::Start(Call&& call, Stream stream, const CallTimeout& timeout) const {
   CallData& data = call;
-  return {state_, state_->Start({&data, 1}, stream), stream};
+  if (timeout) data.own_timeout = timeout;
+  return state_->Start({&data, 1}, stream);
 }
 
 void Communicator::Batch(std::vector<Call> calls, const BatchOptions& options) const {
-  std::vector<CallData> unwrapped = Unwrap(calls, options.stream);
+  std::vector<CallData> unwrapped = Unwrap(calls, options);
   if (!unwrapped.empty()) state_->Run(unwrapped, options.stream);
 }
 
 Work Communicator::BatchAsync(std::vector<Call> calls, const BatchOptions& options) const {
-  std::vector<CallData> unwrapped = Unwrap(calls, options.stream);
+  std::vector<CallData> unwrapped = Unwrap(calls, options);
   if (unwrapped.empty()) return {};
-  return {state_, state_->Start(unwrapped, options.stream), options.stream};
+  return state_->Start(unwrapped, options.stream);
 }
 
-void Communicator::Synchronize() const { state_->SynchronizeAll(); }
+void Communicator::Synchronize() const { state_->Synchronize(); }
 
-Work::~Work() {
-  if (!group_ || !ticket_.borrows || std::uncaught_exceptions() == 0 || internal::in_forked_child)
-    return;
-  group_->Await(ticket_);
-}
-
-void Work::Wait(Stream stream) const {
-  if (group_) group_->Wait(ticket_, stream);
-}
-
-void Work::Synchronize() const {
-  if (group_) group_->Synchronize(ticket_);
-}
-
-bool Work::IsComplete() const { return !group_ || group_->IsComplete(ticket_); }
-
-bool Work::HasEnded() const {
-  return !group_ || ticket_.captured || internal::in_forked_child || group_->HasEnded(ticket_);
+Communicator Group::communicator() const {
+  if (!state_) internal::Throw<RuntimeError>("group \"{}\" was not made by a Job", name_);
+  return Communicator(state_);
 }
 
 }  // namespace rankwise

@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include "parallel/group/group_state.h"
-#include "parallel/job/outputs/summary.h"
 #include "runtime/observe/recording.h"
 #include "runtime/observe/tracer.h"
 
@@ -19,8 +18,11 @@ bool MeetAll(std::span<const CallData> calls) { return !IsTransfer(calls.back().
 
 class CollectiveLauncher : public Recording::Launcher {
  public:
-  void Add(GroupState& group, std::span<const CallData> calls) {
-    captured_.push_back({group.shared_from_this(), {calls.begin(), calls.end()}});
+  explicit CollectiveLauncher(const GroupState& first)
+      : gpu_(first.gpu()), first_key_(KeyOf(first)) {}
+
+  void Add(const GroupState& group, std::span<const CallData> calls) {
+    captured_.push_back({group.gpu_lane(), {calls.begin(), calls.end()}});
     for (CallData& call : captured_.back().calls) call.input_owner = call.output_owner = nullptr;
   }
 
@@ -30,14 +32,17 @@ class CollectiveLauncher : public Recording::Launcher {
     if (const CapturedCalls& first = captured_.front(); Observed() && trace::IsTaking()) {
       span.emplace(trace::Event{trace::Level::kTask, "collective", "Replay",
                                 fmt::format(R"("calls":{})", captured_.size()),
-                                trace::kGpuTally + std::string(kReplayTally) + KeyOf(*first.group),
+                                trace::kGpuTally + std::string(trace::kReplayTally) + first_key_,
                                 MeetAll(first.calls)},
                    stream);
     }
-    GroupState::Replay(captured_, stream, launch);
+    RefuseForkedChild();
+    gpu_->Replay(captured_, stream, launch);
   }
 
  private:
+  std::shared_ptr<GpuBackend> gpu_;
+  std::string first_key_;
   std::vector<CapturedCalls> captured_;
 };
 
@@ -59,10 +64,10 @@ std::unique_ptr<Observation> NewObservation(const GroupState& group,
                                        stream, KeyOf(group), MeetAll(calls));
 }
 
-void NoteCapturedCalls(GroupState& group, std::span<const CallData> calls) {
+void NoteCapturedCalls(const GroupState& group, std::span<const CallData> calls) {
   Recording* const recording = Recording::Capturing();
   if (recording == nullptr) return;
-  if (!recording->launcher()) recording->launcher() = std::make_unique<CollectiveLauncher>();
+  if (!recording->launcher()) recording->launcher() = std::make_unique<CollectiveLauncher>(group);
   static_cast<CollectiveLauncher&>(*recording->launcher()).Add(group, calls);
 }
 

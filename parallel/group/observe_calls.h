@@ -23,6 +23,6 @@ inline std::unique_ptr<Observation> Observe(const GroupState& group,
 }
 
 // If the capture is a Step's, has each of its replays check and watch these calls anew.
-void NoteCapturedCalls(GroupState& group, std::span<const CallData> calls);
+void NoteCapturedCalls(const GroupState& group, std::span<const CallData> calls);
 
 }  // namespace rankwise::internal

@@ -4,14 +4,23 @@
 
 #include "parallel/health/group_status.h"
 
-// From the exception that has ended a call to the failure of its group.
 namespace rankwise::internal {
 
+// An exception that has ended a call, on its way to becoming the failure of the call's group.
+//
 // An error of a transport is often just the first sign of a mismatch or a peer's death, which say
-// more. So this waits a moment for the group to fail by itself.
-Failure BestCause(const GroupStatus& group, const std::exception& error);
+// more. So it fails the group only if no better cause arrives within a moment.
+class CallError {
+ public:
+  CallError(GroupStatus& group, const Signature& call, const std::exception& error);
 
-// Fails the group, unless it has failed already.
-void FailByCall(GroupStatus& group, const Signature& call, const std::exception& error);
+  // Returns whether the group has failed by now. Poll it until it has.
+  bool FailGroup() const;
+
+ private:
+  GroupStatus& group_;
+  Failure failure_;
+  Seconds deadline_;
+};
 
 }  // namespace rankwise::internal

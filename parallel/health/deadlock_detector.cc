@@ -53,7 +53,7 @@ void DeadlockDetector::Pass(Probe probe, const GroupStatus& group, const Wait& w
   probe.creation = wait.creation;
   for (const Need& need : std::span(wait.needs).first(count)) {
     probe.need = need;
-    health_.Send(group.members().ToWorldRank(need.peer), probe);
+    health_.notifier().Send(group.members().ToWorldRank(need.peer), probe);
   }
 }
 
@@ -61,11 +61,13 @@ void DeadlockDetector::Handle(Probe probe) {
   const std::shared_ptr<GroupStatus> group = health_.Find(probe.group);
   if (!group) return;
   if (group->failed()) {
-    return health_.Send(probe.asker, GroupFailure{group->id(), group->failure().ForPeers()});
+    return health_.notifier().Send(probe.asker,
+                                   GroupFailure{group->id(), group->incident().failure.ForPeers()});
   }
   // Read before the counts: a rank that has left will not add to them.
-  const std::optional<std::string> departure =
-      group->retired() ? "has destroyed the group" : health_.departure();
+  std::optional<std::string> departure;
+  if (const std::optional<Health::Departure> left = health_.departure()) departure = left->how;
+  if (group->retired()) departure = "has destroyed the group";
   const int asker = *group->members().ToGroupRank(probe.asker);
   const bool arrived = group->HasMet(asker, probe.need);
   const bool creates = group->id() == GroupStatus::kCreationId;
@@ -76,7 +78,7 @@ void DeadlockDetector::Handle(Probe probe) {
   }
 
   const std::shared_ptr<GroupStatus> blocker = arrived ? group : FindBlocker(group, probe);
-  const std::optional<Wait> wait = blocker ? blocker->HostWait() : std::nullopt;
+  const std::optional<Wait> wait = blocker ? blocker->CpuWait() : std::nullopt;
   if (!wait || wait->needs.empty() || arrived != group->HasMet(asker, probe.need)) return;
   if (!arrived) {
     probe.lines.push_back(fmt::format("{} waits for rank {} in {}", health_.Locate(probe.asker),
@@ -99,12 +101,11 @@ void DeadlockDetector::Handle(Probe probe) {
 
 void DeadlockDetector::ReportDeparture(GroupStatus& group, const Probe& probe,
                                        const std::string& how) const {
-  const Failure failure = {
-      Failure::Type::kPeer,
-      Message("{} {}, but rank {} needs it for {}\n  rank {}: {}", health_.Locate(health_.rank()),
-              how, probe.asker, probe.call, health_.rank(), DescribeActivity(health_.ledger()))};
+  const Failure failure = {Failure::Type::kPeer,
+                           health_.DescribeSelf(fmt::format("{}, but rank {} needs it for {}", how,
+                                                            probe.asker, probe.call))};
   const bool creates = group.id() == GroupStatus::kCreationId;
-  health_.FailAndTell(group, failure, creates ? probe.creation.ranks : group.members().ranks());
+  health_.Fail(group, failure, creates ? probe.creation.ranks : group.members().ranks());
 }
 
 void DeadlockDetector::ReportOtherCreation(GroupStatus& creations, const Wait& wait,
@@ -113,7 +114,7 @@ void DeadlockDetector::ReportOtherCreation(GroupStatus& creations, const Wait& w
   ranks.insert(ranks.end(), wait.creation.ranks.begin(), wait.creation.ranks.end());
   const std::string text = ReportCreationMismatch(health_, probe.asker, probe.call, probe.creation,
                                                   creations.Describe(wait), wait.creation);
-  health_.FailAndTell(creations, {Failure::Type::kMismatch, text}, ranks);
+  health_.Fail(creations, {Failure::Type::kMismatch, text}, ranks);
 }
 
 // This rank may have made the asker's group without it. That is no fault while it may yet destroy
@@ -130,14 +131,14 @@ void DeadlockDetector::NoteEarlierGroup(Probe& probe) const {
 }
 
 void DeadlockDetector::SettleDispute(const Probe& probe) const {
-  health_.Send(probe.disputant,
-               GroupFailure{GroupStatus::kCreationId, {Failure::Type::kMismatch, probe.dispute}});
+  health_.notifier().Send(probe.disputant, GroupFailure{GroupStatus::kCreationId,
+                                                        {Failure::Type::kMismatch, probe.dispute}});
 }
 
 // The group whose current call keeps this rank from making the call that is needed of it.
 std::shared_ptr<GroupStatus> DeadlockDetector::FindBlocker(
     const std::shared_ptr<GroupStatus>& needed, Probe& probe) const {
-  if (needed->HostWait() && !needed->overlaps()) return needed;
+  if (needed->CpuWait() && !needed->overlaps()) return needed;
   if (std::shared_ptr<GroupStatus> checked = health_.GroupBeingChecked(); checked && probe.on_gpu) {
     return checked;
   }
@@ -166,7 +167,7 @@ void DeadlockDetector::ReportCycle(GroupStatus& group, const Wait& wait, const P
   }
   Log(text);
   std::vector<int> ranks = RanksInvolved(group, wait);
-  health_.FailAndTell(group, {Failure::Type::kMismatch, text, /*printed=*/true}, ranks);
+  health_.Fail(group, {Failure::Type::kMismatch, text, /*printed=*/true}, ranks);
 }
 
 std::string DeadlockDetector::CycleOf(const GroupStatus& group, const Wait& wait) const {

@@ -10,9 +10,10 @@ namespace rankwise::internal {
 // Finds out early that a wait cannot end: because the awaited rank has left, has failed or is
 // making another group, or because ranks wait for each other in a circle.
 //
-// A waiting rank sends a probe to each rank that it needs. One that has not made the needed call,
-// and is itself blocked, passes the probe on. A probe that comes back to the very wait that sent it
-// has found a cycle. Probes pass only through higher ranks, so each cycle is found by its lowest.
+// This is the edge chasing of Chandy, Misra and Haas. A waiting rank sends a probe to each rank
+// that it needs. One that has not made the needed call, and is itself blocked, passes the probe on.
+// A probe that comes back to the very wait that sent it has found a cycle. Probes pass only through
+// higher ranks, so each cycle is found by its lowest.
 class DeadlockDetector {
  public:
   explicit DeadlockDetector(Health& health) : health_(health) {}

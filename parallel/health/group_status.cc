@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "context/log.h"
 #include "parallel/health/health.h"
 
 namespace rankwise::internal {
@@ -19,19 +20,21 @@ std::string Describe(const Creation& creation) {
                                                 : "");
 }
 
-GroupStatus::GroupStatus(Health& health, uint64_t id, Group members, int rank, Ledger::Slot& slot,
-                         Seconds timeout)
-    : health_(health),
+GroupStatus::GroupStatus(std::shared_ptr<Health> health, uint64_t id, Group members,
+                         Ledger::Slot& slot, Seconds timeout, std::shared_ptr<GroupStatus> parent)
+    : health_(std::move(health)),
+      parent_(std::move(parent)),
       id_(id),
       members_(std::move(members)),
-      rank_(rank),
-      ledger_(health.ledger()),
+      rank_(*members_.ToGroupRank(health_->rank())),
+      ledger_(health_->ledger()),
       slot_(slot),
       timeout_(timeout),
       transfers_(2 * members_.size()),
       caller_(std::this_thread::get_id()) {}
 
-void GroupStatus::BeginCall(const Signature& call, CallSite site) {
+void GroupStatus::BeginCall(const Signature& call, CallSite site, Seconds timeout) {
+  call_timeout_.store(timeout, std::memory_order_relaxed);
   call_.record.Update(call, site, call_file_);
   ++call_.serial;
   if (call.kind < CallKind::kRecv) CountCollectives(1);
@@ -45,11 +48,11 @@ void GroupStatus::WriteLedger() {
   ledger_.MarkLatest(slot_);
 }
 
-void GroupStatus::BeginCreation(const Creation& creation, CallSite site) {
-  const std::lock_guard lock(mutex_);
+void GroupStatus::BeginCreation(const Creation& creation, CallSite site, Seconds timeout) {
+  const Lock lock(mutex_);
   creation_ = creation;
   for (const int member : creation.ranks) CountTransfer(member, /*sending=*/true);
-  BeginCall({.kind = CallKind::kNewGroup}, site);
+  BeginCall({.kind = CallKind::kNewGroup}, site, timeout);
   PublishCall();
 }
 
@@ -57,43 +60,33 @@ void GroupStatus::CountCollectives(int count) {
   collectives_.store(call_.collectives += count, std::memory_order_release);
 }
 
-std::shared_ptr<GroupState> GroupStatus::state() const {
-  const std::lock_guard lock(mutex_);
-  return state_.lock();
-}
-
-void GroupStatus::set_state(const std::shared_ptr<GroupState>& state) {
-  const std::lock_guard lock(mutex_);
-  state_ = state;
-}
-
 void GroupStatus::SetNeeds(std::vector<Need> needs) {
   slot_.awaited = needs.empty() ? -1 : members_.ToWorldRank(needs.front().peer);
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   needs_ = std::move(needs);
   needs_serial_ = call_.serial;
 }
 
-void GroupStatus::SetDeviceWait(std::optional<Ledger::CallEntry> call) {
-  const std::lock_guard lock(mutex_);
-  device_call_ = call;
-  if (!retired_) slot_.device_call.Write(call.value_or(Ledger::CallEntry()));
+void GroupStatus::SetGpuWait(std::optional<Wait> wait) {
+  const Lock lock(mutex_);
+  if (!retired_) slot_.device_call.Write(wait ? wait->call : Ledger::CallEntry());
+  gpu_wait_ = std::move(wait);
 }
 
-std::optional<Wait> GroupStatus::HostWait() const {
-  const std::lock_guard lock(mutex_);
+std::optional<Wait> GroupStatus::CpuWait() const {
+  const Lock lock(mutex_);
   const std::optional<Ledger::CallEntry> call = retired_ ? std::nullopt : slot_.call.Read();
   if (!call || call->serial <= slot_.ended_serial) return std::nullopt;
   return Wait{.call = *call,
+              .timeout = call_timeout_,
               .needs = needs_serial_ == call->serial ? needs_ : std::vector<Need>(),
               .creation = creation_};
 }
 
 std::optional<Wait> GroupStatus::OldestWait() const {
-  std::optional<Wait> wait = HostWait();
-  const std::lock_guard lock(mutex_);
-  if (!device_call_ || (wait && wait->call.started < device_call_->started)) return wait;
-  return Wait{.call = *device_call_, .on_device = true};
+  std::optional<Wait> wait = CpuWait();
+  const Lock lock(mutex_);
+  return !gpu_wait_ || (wait && wait->call.started < gpu_wait_->call.started) ? wait : gpu_wait_;
 }
 
 bool GroupStatus::HasMet(int asker, const Need& need) const {
@@ -110,19 +103,44 @@ std::string GroupStatus::Describe(const Wait& wait) const {
 }
 
 const Ledger::Slot& GroupStatus::Retire() {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   retired_ = true;
   slot_.device_call.Write({});
   return slot_;
 }
 
-bool GroupStatus::SetFailure(const Failure& failure) {
-  const std::lock_guard lock(mutex_);
+void GroupStatus::ThrowClosed() const {
+  Throw<RuntimeError>("group \"{}\" has been destroyed, or its job has ended", members_.name());
+}
+
+void GroupStatus::ThrowFailure() const { health_->record().Throw(*incident_); }
+
+bool GroupStatus::SetIncident(const std::shared_ptr<Incident>& incident) {
+  if (parent_ && !retired_) return parent_->SetIncident(incident);
+  const bool is_first = SetOwnIncident(incident);
+  Lock lock(mutex_);
+  const std::vector<std::weak_ptr<GroupStatus>> twins = twins_;
+  lock.unlock();
+  for (const std::weak_ptr<GroupStatus>& entry : twins) {
+    if (const std::shared_ptr<GroupStatus> twin = entry.lock()) twin->SetOwnIncident(incident_);
+  }
+  return is_first;
+}
+
+bool GroupStatus::SetOwnIncident(const std::shared_ptr<Incident>& incident) {
+  const Lock lock(mutex_);
   if (failed_) return false;
-  failure_ = failure;
-  failed_at_ = Clock::now();
+  incident_ = incident;
   failed_ = true;
   return true;
+}
+
+void GroupStatus::AddTwin(const std::shared_ptr<GroupStatus>& twin) {
+  Lock lock(mutex_);
+  std::erase_if(twins_, std::mem_fn(&std::weak_ptr<GroupStatus>::expired));
+  twins_.push_back(twin);
+  lock.unlock();
+  if (failed()) twin->SetOwnIncident(incident_);
 }
 
 }  // namespace rankwise::internal

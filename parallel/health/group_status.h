@@ -2,19 +2,18 @@
 
 #include <atomic>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <thread>
 #include <vector>
 
-#include "parallel/health/failure.h"
+#include "context/mutex.h"
+#include "parallel/health/failure_record.h"
 #include "parallel/health/ledger.h"
 #include "rankwise/parallel/group.h"
 
 namespace rankwise::internal {
 
-class GroupState;
 class Health;
 
 // What a waiting call needs of one member: that it begins its collective of this number, or its
@@ -41,13 +40,14 @@ std::string Describe(const Creation& creation);
 // A call in progress.
 struct Wait {
   Ledger::CallEntry call;
-  bool on_device = false;  // All members have issued it, but the GPU has not finished it.
+  Seconds timeout;
+  bool on_gpu = false;  // All members have issued it, but the GPU has not finished it.
   std::vector<Need> needs = {};
   Creation creation = {};
 
   bool IsCollective() const { return call.record.signature.kind < CallKind::kRecv; }
   bool IsCreation() const { return call.record.signature.kind == CallKind::kNewGroup; }
-  uint64_t key() const { return 2 * call.serial + (on_device ? 1 : 0); }
+  uint64_t key() const { return 2 * call.serial + (on_gpu ? 1 : 0); }
 };
 
 // What the monitor knows of one group on this rank.
@@ -57,14 +57,16 @@ struct Wait {
 class GroupStatus {
  public:
   static constexpr uint64_t kCreationId = 0;
+  static constexpr uint64_t kNoId = UINT64_MAX;
 
-  GroupStatus(Health& health, uint64_t id, Group members, int rank, Ledger::Slot& slot,
-              Seconds timeout);
+  GroupStatus(std::shared_ptr<Health> health, uint64_t id, Group members, Ledger::Slot& slot,
+              Seconds timeout, std::shared_ptr<GroupStatus> parent);
 
-  Health& health() const { return health_; }
+  Health& health() const { return *health_; }
   uint64_t id() const { return id_; }
   const Group& members() const { return members_; }
   int rank() const { return rank_; }
+  // What a call gets that is made now and has no timeout of its own.
   Seconds timeout() const { return timeout_; }
   void set_timeout(Seconds timeout) { timeout_ = timeout; }
 
@@ -73,12 +75,13 @@ class GroupStatus {
   void set_overlaps() { overlaps_ = true; }
 
   // For whichever thread has the group's turn.
-  void BeginCall(const Signature& call, CallSite site);
+  void BeginCall(const Signature& call, CallSite site, Seconds timeout);
+  void BeginCall(const CallData& call) { BeginCall(call.signature, call.site, call.timeout); }
   // Writes the call to the ledger. It is left until the first wait, whose time it then shares.
   void PublishCall() {
     if (unpublished_) WriteLedger();
   }
-  void BeginCreation(const Creation& creation, CallSite site);
+  void BeginCreation(const Creation& creation, CallSite site, Seconds timeout);
   void CountCollectives(int count);  // Those that were checked along with the current call.
   uint32_t CountTransfer(int peer, bool sending) {
     std::atomic<uint32_t>& count = transfers_[2 * peer + (sending ? 1 : 0)];
@@ -93,14 +96,21 @@ class GroupStatus {
   }
 
   // For any thread.
-  std::shared_ptr<GroupState> state() const;  // May be null.
-  void set_state(const std::shared_ptr<GroupState>& state);
+  // Counts what holds the program up: a long wait, or a collective's callback.
+  void AddWaiters(int count) { waiters_ += count; }
+  bool is_awaited() const { return waiters_ > 0; }
+  // Counts the waits that have outlasted the limit of their Demand.
+  void AddOverdueWaiters(int count) { overdue_waiters_ += count; }
+  bool has_overdue_waiter() const { return overdue_waiters_ > 0; }
+  // The program has asked about a call that had not ended.
+  void NotePoll() { polled_.store(true, std::memory_order_relaxed); }
+  bool TakePolled() { return polled_.exchange(false); }
   void NoteCaller() { caller_.store(std::this_thread::get_id(), std::memory_order_relaxed); }
   std::thread::id last_caller() const { return caller_; }
   void NoteGpuCall(uint64_t number) { last_gpu_call_.store(number, std::memory_order_relaxed); }
   uint64_t last_gpu_call() const { return last_gpu_call_; }
-  void SetDeviceWait(std::optional<Ledger::CallEntry> call);
-  std::optional<Wait> HostWait() const;
+  void SetGpuWait(std::optional<Wait> wait);
+  std::optional<Wait> CpuWait() const;
   std::optional<Wait> OldestWait() const;
   // Whether this rank has done what `asker`, a member, needs of it.
   bool HasMet(int asker, const Need& need) const;
@@ -112,26 +122,34 @@ class GroupStatus {
   const Ledger::Slot& Retire();
   bool retired() const { return retired_; }
 
+  // A group is closed once it is being destroyed or its job is ending, and takes no more calls.
+  void Close() { closed_ = true; }
+  bool closed() const { return closed_; }
+  [[noreturn]] void ThrowClosed() const;
+
   bool failed() const { return failed_.load(std::memory_order_acquire); }
-  // These two are valid once it has failed.
-  const Failure& failure() const { return failure_; }
-  Clock::time_point failed_at() const { return failed_at_; }
-  // Only the first counts; returns whether this was it. Use Health::Fail().
-  bool SetFailure(const Failure& failure);
-  // Whether the failure has cut short a call that the program has made.
-  bool interrupted() const { return interrupted_; }
-  void set_interrupted() { interrupted_ = true; }
+  // These two are for a group that has failed. The second gives the program the error.
+  Incident& incident() const { return *incident_; }
+  [[noreturn]] void ThrowFailure() const;
+
+  // For Health. Only the first counts, and this returns whether it was that. A group and its twins
+  // fail together, and share the incident.
+  bool SetIncident(const std::shared_ptr<Incident>& incident);
+  void AddTwin(const std::shared_ptr<GroupStatus>& twin);
 
  private:
+  bool SetOwnIncident(const std::shared_ptr<Incident>& incident);
   void WriteLedger();
 
-  Health& health_;
+  const std::shared_ptr<Health> health_;
+  const std::shared_ptr<GroupStatus> parent_;
   const uint64_t id_;
   const Group members_;
   const int rank_;
   Ledger& ledger_;
   Ledger::Slot& slot_;
   std::atomic<Seconds> timeout_;
+  std::atomic<Seconds> call_timeout_ = kForever;
   std::atomic<bool> overlaps_ = false;
 
   Ledger::CallEntry call_;
@@ -142,17 +160,20 @@ class GroupStatus {
   std::atomic<std::thread::id> caller_;
   std::atomic<uint64_t> last_gpu_call_ = 0;
 
-  mutable std::mutex mutex_;
-  std::weak_ptr<GroupState> state_;
-  std::vector<Need> needs_;
-  uint64_t needs_serial_ = 0;
-  Creation creation_;
-  std::optional<Ledger::CallEntry> device_call_;
+  std::atomic<int> waiters_ = 0;
+  std::atomic<int> overdue_waiters_ = 0;
+  std::atomic<bool> polled_ = false;
+  std::atomic<bool> closed_ = false;
   std::atomic<bool> retired_ = false;
   std::atomic<bool> failed_ = false;
-  std::atomic<bool> interrupted_ = false;
-  Failure failure_;
-  Clock::time_point failed_at_;
+  std::shared_ptr<Incident> incident_;  // Written once, before failed_.
+
+  mutable Mutex mutex_;
+  std::vector<Need> needs_ RW_GUARDED_BY(mutex_);
+  uint64_t needs_serial_ RW_GUARDED_BY(mutex_) = 0;
+  std::vector<std::weak_ptr<GroupStatus>> twins_ RW_GUARDED_BY(mutex_);
+  Creation creation_ RW_GUARDED_BY(mutex_);
+  std::optional<Wait> gpu_wait_ RW_GUARDED_BY(mutex_);
 };
 
 }  // namespace rankwise::internal

@@ -3,18 +3,15 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <bit>
+#include <set>
 
 #include "context/log.h"
+#include "rankwise/context/context.h"
+#include "runtime/running_time.h"
 
 namespace rankwise::internal {
 namespace {
 
-// Higher ranks start later, so that in a large group few start at all.
-constexpr Seconds kStagger(0.06);
-// Long enough to hear that a lower rank has started too.
-constexpr auto kShortestInquiry = std::chrono::milliseconds(150);
-constexpr auto kLongestInquiry = std::chrono::milliseconds(700);
 constexpr size_t kMaxLines = 8;
 
 RankStatus StatusOf(int rank, const Ledger& ledger, uint64_t group) {
@@ -28,13 +25,14 @@ RankStatus StatusOf(int rank, const Ledger& ledger, uint64_t group) {
   const std::optional<Ledger::Activity> activity = ledger.ActivityIn(group);
   return {.rank = rank,
           .healthy = condition == "alive",
+          .left = condition == "finished" || condition == "failing",
           .collectives = activity ? activity->call.collectives : 0,
           .in_call = activity && activity->in_progress,
           .text = fmt::format("{}; {}", condition, DescribeActivity(ledger))};
 }
 
 bool HasArrived(const RankStatus& status, const Wait& wait) {
-  if (wait.on_device) return true;
+  if (wait.on_gpu) return true;
   if (wait.IsCreation()) return status.in_call;
   return !IsTransfer(wait.call.record.signature.kind) &&
          status.collectives >= wait.call.collectives;
@@ -42,43 +40,65 @@ bool HasArrived(const RankStatus& status, const Wait& wait) {
 
 }  // namespace
 
+bool HangReporter::Inquiry::IsOver() const {
+  // Even with all answers in, it lasts long enough to hear that a lower rank has started one too.
+  constexpr Seconds kShortest(0.15);
+  constexpr Seconds kLongest(0.7);
+  const bool complete =
+      std::ranges::all_of(ranks, [&](int rank) { return answers.contains(rank); });
+  return RunningTime() - begun >= (complete ? kShortest : kLongest);
+}
+
 HangReporter::Case& HangReporter::CaseOf(const GroupStatus& group,
                                          const std::optional<Wait>& wait) {
   Case& current = cases_[group.id()];
   const uint64_t key = wait ? wait->key() : 0;
   if (current.key == key) return current;
+  const Seconds now = RunningTime();
   if (current.printed && !group.failed()) {
     Log(Message("the overdue call of rank {} has completed, after {:.1f} s", health_.rank(),
-                Seconds(Clock::now() - current.started).count()));
+                (now - current.first_seen).count()));
   }
   current = {.key = key,
-             .started = wait ? wait->call.started : Clock::time_point(),
-             .warned = wait && wait->IsCollective() && !wait->on_device &&
+             .first_seen = now,
+             .last_seen = now,
+             .warned = wait && wait->IsCollective() && !wait->on_gpu &&
                        wait->call.collectives <= current.claimed_collective,
-             .inquiry = std::nullopt,
              .claimed_collective = current.claimed_collective};
   return current;
 }
 
 void HangReporter::Watch(GroupStatus& group, const std::optional<Wait>& wait, Seconds warn_after) {
   Case& current = CaseOf(group, wait);
+  current.polled |= group.TakePolled();
   if (!wait) return;
-  const Clock::time_point now = Clock::now();
+
+  // A call on the GPU holds up its stream, for which the program may be waiting unseen. The making
+  // of a group may be blocked inside NCCL.
+  const bool awaited = group.is_awaited() || wait->IsCreation() ||
+                       wait->call.record.signature.location == Location::kGpu;
+  const Seconds now = RunningTime();
+  const Seconds step = now - std::exchange(current.last_seen, now);
+  if (awaited) current.awaited_for += step;
+
   if (!current.inquiry) {
-    const Seconds waited =
-        now - wait->call.started - kStagger * std::bit_width(static_cast<unsigned>(group.rank()));
-    const bool fatal = waited >= group.timeout();
-    if (fatal || (waited >= warn_after && !current.warned))
-      current.inquiry = Begin(group, *wait, fatal);
+    // An open transfer may be meant to stay open, so it is worth a warning only once it is wanted.
+    const bool wanted = wait->IsCollective() || current.polled;
+    const Seconds age = wanted ? now - current.first_seen : current.awaited_for;
+    const Seconds stagger = Health::Stagger(group.rank());
+    const bool fatal = current.awaited_for - stagger >= wait->timeout || group.has_overdue_waiter();
+    if (!fatal && (current.warned || age - stagger < warn_after)) return;
+    const Query query = {.group = group.id(),
+                         .collective = wait->IsCollective() ? wait->call.collectives : 0};
+    current.inquiry =
+        Ask(RanksInvolved(group, *wait), query, fatal, fatal ? current.awaited_for : age);
     return;
   }
+
   const Inquiry& inquiry = *current.inquiry;
-  const bool complete =
-      std::ranges::all_of(inquiry.ranks, [&](int rank) { return inquiry.answers.contains(rank); });
-  if (now - inquiry.begun < (complete ? kShortestInquiry : kLongestInquiry)) return;
+  if (!inquiry.IsOver()) return;
   if (inquiry.fatal) {
-    health_.FailAndTell(group, {Failure::Type::kTimeout, Report(group, *wait, inquiry)},
-                        inquiry.ranks);
+    health_.Fail(group, {Failure::Type::kTimeout, Report(group, *wait, inquiry)}, inquiry.ranks);
   } else if (!current.warned) {
     Log(Report(group, *wait, inquiry));
     current.warned = current.printed = true;
@@ -86,25 +106,61 @@ void HangReporter::Watch(GroupStatus& group, const std::optional<Wait>& wait, Se
   current.inquiry.reset();
 }
 
-HangReporter::Inquiry HangReporter::Begin(const GroupStatus& group, const Wait& wait, bool fatal) {
-  Inquiry inquiry = {++inquiries_, fatal, Clock::now(), RanksInvolved(group, wait)};
-  const int self = health_.rank();
-  inquiry.answers[self] = StatusOf(self, health_.ledger(), group.id());
+void HangReporter::WatchDeparture(const Health::Departure& departure, Seconds warn_after) {
+  Case& current = cases_[GroupStatus::kNoId];
+  if (current.warned) return;
+  // After a failure, users expect the job to end at once, so they are soon told why it does not.
+  const bool failing = departure.troubled || health_.record().cause();
+  if (failing) warn_after = std::min(warn_after, Seconds(2));
+  if (!current.inquiry) {
+    const Seconds waited = RunningTime() - departure.at;
+    if (waited - Health::Stagger(health_.rank()) < warn_after) return;
+    current.inquiry =
+        Ask(health_.everyone(), {.group = GroupStatus::kNoId}, /*fatal=*/false, waited);
+  }
+  const Inquiry& inquiry = *current.inquiry;
+  if (!inquiry.IsOver()) return;
+  current.warned = true;
+
+  std::vector<int> left;
+  RanksByState missing;
+  for (const int rank : inquiry.ranks) {
+    const auto answer = inquiry.answers.find(rank);
+    if (answer == inquiry.answers.end()) {
+      missing["does not answer"].push_back(rank);
+    } else {
+      (answer->second.left ? left : missing[answer->second.text]).push_back(rank);
+    }
+  }
+  if (missing.empty()) return;
+  Log(Message(
+      "{} waiting for {:.1f} s at the end of the job{}{}", health_.Locate(left),
+      inquiry.waited.count(), Lines(missing),
+      failing ? fmt::format("\n  rank {} {}, so the others get {:g} s (`grace`) to save and leave",
+                            health_.rank(), departure.how, GetContext().grace.count())
+              : ""));
+}
+
+HangReporter::Inquiry HangReporter::Ask(std::vector<int> ranks, Query query, bool fatal,
+                                        Seconds waited) {
+  Inquiry inquiry = {++inquiries_, fatal, RunningTime(), waited, std::move(ranks)};
+  const int self = query.asker = health_.rank();
+  query.inquiry = inquiry.id;
+  inquiry.answers[self] = StatusOf(self, health_.ledger(), query.group);
   const DeviceManager& devices = health_.devices();
   std::set<int> asked;
   for (const int rank : inquiry.ranks) {
     if (rank == self) continue;
     asked.insert(rank);
     if (const auto near = health_.neighbours().find(rank); near != health_.neighbours().end()) {
-      inquiry.answers[rank] = StatusOf(rank, *near->second, group.id());
+      inquiry.answers[rank] = StatusOf(rank, *near->second, query.group);
     } else {  // If it is frozen, a neighbour of its own answers for it.
       const std::vector<int>& host = devices.RanksOnHost(devices.placement(rank).host);
       asked.insert(host[(devices.LocalRank(rank) + 1) % host.size()]);
     }
   }
   asked.erase(self);
-  const uint64_t collective = wait.IsCollective() ? wait.call.collectives : 0;
-  for (const int rank : asked) health_.Send(rank, Query{self, inquiry.id, group.id(), collective});
+  for (const int rank : asked) health_.notifier().Send(rank, query);
   return inquiry;
 }
 
@@ -114,7 +170,13 @@ void HangReporter::Handle(const Query& query) {
     if (ledger->process_state() == ProcessState::kAlive) continue;
     answer.ranks.push_back(StatusOf(rank, *ledger, query.group));
   }
-  health_.Send(query.asker, answer);
+  health_.notifier().Send(query.asker, answer);
+
+  // The asker writes the report, unless this rank has begun one too and is the lower.
+  const auto leave_to_asker = [&](Case& current) {
+    if (!current.inquiry || query.asker < health_.rank()) current.warned = true;
+  };
+  if (query.group == GroupStatus::kNoId) return leave_to_asker(cases_[query.group]);
 
   const std::shared_ptr<GroupStatus> group = health_.Find(query.group);
   if (!group || group->retired()) return;
@@ -125,7 +187,7 @@ void HangReporter::Handle(const Query& query) {
       wait &&
       (wait->IsCreation() ? std::ranges::count(wait->creation.ranks, query.asker) > 0
                           : wait->IsCollective() && wait->call.collectives == query.collective);
-  if (same_call && (!current.inquiry || query.asker < health_.rank())) current.warned = true;
+  if (same_call) leave_to_asker(current);
 }
 
 void HangReporter::Handle(const Answer& answer) {
@@ -135,10 +197,19 @@ void HangReporter::Handle(const Answer& answer) {
   }
 }
 
+std::string HangReporter::Lines(const RanksByState& missing) const {
+  std::string text;
+  size_t lines = 0;
+  for (const auto& [state, ranks] : missing) {
+    if (++lines <= kMaxLines) text += fmt::format("\n  {}: {}", health_.Locate(ranks), state);
+  }
+  return lines > kMaxLines ? fmt::format("{}\n  and {} more", text, lines - kMaxLines) : text;
+}
+
 std::string HangReporter::Report(const GroupStatus& group, const Wait& wait,
                                  const Inquiry& inquiry) const {
   std::vector<int> waiting;
-  std::map<std::string, std::vector<int>> missing;
+  RanksByState missing;
   for (const int rank : inquiry.ranks) {
     const auto answer = inquiry.answers.find(rank);
     if (answer == inquiry.answers.end()) {
@@ -152,17 +223,12 @@ std::string HangReporter::Report(const GroupStatus& group, const Wait& wait,
           .push_back(rank);
     }
   }
-  std::string text =
-      Message("{} {} {:.1f} s in {}", health_.Locate(waiting),
-              inquiry.fatal ? "timed out after" : "waiting for",
-              Seconds(inquiry.begun - wait.call.started).count(), group.Describe(wait));
+  std::string text = Message("{} {} {:.1f} s in {}", health_.Locate(waiting),
+                             inquiry.fatal ? "timed out after" : "waiting for",
+                             inquiry.waited.count(), group.Describe(wait));
   if (wait.IsCollective()) text += fmt::format(" (call {})", wait.call.collectives);
-  size_t lines = 0;
-  for (const auto& [state, ranks] : missing) {
-    if (++lines <= kMaxLines) text += fmt::format("\n  {}: {}", health_.Locate(ranks), state);
-  }
-  if (lines > kMaxLines) text += fmt::format("\n  and {} more", lines - kMaxLines);
-  if (wait.on_device) {
+  text += Lines(missing);
+  if (wait.on_gpu) {
     text +=
         "\n  every rank has issued the call, but the GPU has not finished it: earlier work may "
         "be blocking a rank's stream, or NCCL's network may be down";

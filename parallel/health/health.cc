@@ -3,28 +3,56 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <set>
+#include <bit>
+#include <numeric>
 
-#include "context/launcher_notes.h"
 #include "context/log.h"
-#include "parallel/job/process_exit.h"
-#include "parallel/transport/mpi/control_channel.h"
+#include "rankwise/context/context.h"
+#include "runtime/running_time.h"
 
 namespace rankwise::internal {
-namespace {
 
-// A peer that needs a group that was destroyed longer ago than this waits for its timeout.
-constexpr size_t kRememberedGroups = 256;
+Health::Health(Parts parts)
+    : devices_(std::move(parts.devices)),
+      ledger_(std::move(parts.ledger)),
+      neighbours_(std::move(parts.neighbours)),
+      style_(parts.style),
+      record_(WithHold(std::move(parts.subscriber))),
+      notifier_(std::move(parts.transport)) {}
 
-}  // namespace
+// Where the monitor cannot send, the thread that is told must, since it may never call again.
+FailureRecord::Subscriber Health::WithHold(FailureRecord::Subscriber subscriber) {
+  subscriber.told = [this, told = subscriber.told](Seconds grace) {
+    told(grace);
+    if (notifier_.MonitorCanSend()) return;
+    AskPeersToHold(RunningTime());
+    notifier_.AwaitAcknowledgements();
+  };
+  return subscriber;
+}
 
-Health::Health(const DeviceManager& devices, Ledger& ledger, Neighbours neighbours,
-               mpi::ControlChannel* channel, Backoff::Style style)
-    : devices_(devices),
-      ledger_(ledger),
-      neighbours_(std::move(neighbours)),
-      channel_(channel),
-      style_(style) {}
+// The margin lets one request do for all ranks that are told at about the same time.
+void Health::AskPeersToHold(Seconds told_at) {
+  const Seconds now = RunningTime();
+  const Seconds needed = told_at + GetContext().grace;
+  if (needed <= std::max(now, asked_until_.load()) || !LostRanks().empty()) return;
+  asked_until_ = needed + FailureRecord::kHoldMargin;
+  notifier_.Announce(everyone(), Hold{(needed + FailureRecord::kHoldMargin - now).count()});
+}
+
+void Health::Close() {
+  notifier_.Close();
+  ledger_->set_phase(Phase::kEnded);
+  ledger_->Hide();
+  const Lock lock(mutex_);
+  groups_.clear();
+}
+
+std::vector<int> Health::everyone() const {
+  std::vector<int> ranks(devices_.size());
+  std::iota(ranks.begin(), ranks.end(), 0);
+  return ranks;
+}
 
 std::string Health::Locate(std::span<const int> ranks) const {
   constexpr size_t kMaxNamed = 3;
@@ -35,19 +63,45 @@ std::string Health::Locate(std::span<const int> ranks) const {
                                               : fmt::format("{}", fmt::join(hosts, ", ")));
 }
 
-std::shared_ptr<GroupStatus> Health::Add(uint64_t id, const Group& members, Seconds timeout) {
-  const std::lock_guard lock(mutex_);
-  auto group = std::make_shared<GroupStatus>(*this, id, members, *members.ToGroupRank(rank()),
-                                             ledger_.TakeSlot(id, members.name()), timeout);
-  for (const auto& [lost, failure] : losses_) {
-    if (members.IsInThisGroup(lost)) group->SetFailure(failure);
+std::string Health::DescribeSelf(std::string_view predicate) const {
+  return Message("{} {}\n  rank {}: {}", Locate(rank()), predicate, rank(),
+                 DescribeActivity(*ledger_));
+}
+
+Seconds Health::Stagger(int rank) {
+  return Seconds(0.06) * std::bit_width(static_cast<unsigned>(rank));
+}
+
+void Health::RequireRoomForGroup() const {
+  Lock lock(mutex_);
+  if (!ledger_->full()) return;
+  lock.unlock();
+  Throw<RuntimeError>("a rank can be in at most {} groups at once", Ledger::kMaxGroups - 1);
+}
+
+std::shared_ptr<GroupStatus> Health::Add(uint64_t id, const Group& members, Seconds timeout,
+                                         const std::shared_ptr<GroupStatus>& parent) {
+  Lock lock(mutex_);
+  while (ledger_->full()) {  // Another thread has taken the last slot since the caller's check.
+    lock.unlock();
+    RequireRoomForGroup();
+    lock.lock();
+  }
+  auto group = std::make_shared<GroupStatus>(
+      shared_from_this(), id, members, ledger_->TakeSlot(id, members.name()), timeout, parent);
+  if (parent) parent->AddTwin(group);
+  for (const auto& [rank, lost] : lost_) {
+    if (members.IsInThisGroup(rank)) group->SetIncident(lost.incident);
   }
   return groups_[id] = group;
 }
 
 void Health::Retire(GroupStatus& group) {
-  const std::lock_guard lock(mutex_);
-  ledger_.ReturnSlot(group.Retire());
+  // A peer that needs a group that was destroyed longer ago than this waits for its timeout.
+  constexpr size_t kRememberedGroups = 256;
+  const Lock lock(mutex_);
+  if (group.retired()) return;
+  ledger_->ReturnSlot(group.Retire());
   retired_.push_back(group.id());
   if (retired_.size() <= kRememberedGroups) return;
   groups_.erase(retired_.front());
@@ -55,13 +109,13 @@ void Health::Retire(GroupStatus& group) {
 }
 
 std::shared_ptr<GroupStatus> Health::Find(uint64_t id) const {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   const auto entry = groups_.find(id);
   return entry == groups_.end() ? nullptr : entry->second;
 }
 
 std::vector<std::shared_ptr<GroupStatus>> Health::LiveGroups() const {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   std::vector<std::shared_ptr<GroupStatus>> live;
   for (const auto& [id, group] : groups_) {
     if (!group->retired()) live.push_back(group);
@@ -69,116 +123,98 @@ std::vector<std::shared_ptr<GroupStatus>> Health::LiveGroups() const {
   return live;
 }
 
-void Health::Send(int rank, const Notice& message) const {
-  if (channel_ != nullptr) channel_->Post(rank, Encode(message));
+void Health::Fail(GroupStatus& group, const Failure& failure, std::span<const int> ranks) {
+  if (group.failed()) return;
+  // The record comes first, so that whoever sees the group fail finds the failure there.
+  const std::shared_ptr<Incident> incident = record_.Add(failure, Incident::Scope::kGroup);
+  const bool is_first = group.SetIncident(incident);
+  // A group that is gone keeps its failure only for the peers that ask.
+  if (!is_first || group.retired()) record_.Clear(*incident);
+  if (is_first) notifier_.Announce(ranks, GroupFailure{group.id(), failure.ForPeers()});
 }
 
-void Health::Record(const Failure& failure) {
-  const std::lock_guard lock(mutex_);
-  if (first_failure_) return;
-  first_failure_ = failure;
-  MarkJobFailed(failure.text);
-  TellLauncher(failure.type == Failure::Type::kPeer ? Note::kPeerFailed : Note::kFailed,
-               failure.text);
+std::shared_ptr<Incident> Health::FailEveryGroup(const Failure& failure) {
+  std::shared_ptr<Incident> incident = record_.Add(failure, Incident::Scope::kJob);
+  for (const std::shared_ptr<GroupStatus>& group : LiveGroups()) group->SetIncident(incident);
+  return incident;
 }
 
-void Health::Fail(GroupStatus& group, const Failure& failure) {
-  Record(failure);  // First, so that whoever sees the group fail knows that the job has.
-  group.SetFailure(failure);
-}
-
-void Health::FailAndTell(GroupStatus& group, const Failure& failure, std::span<const int> ranks) {
-  Record(failure);
-  if (!group.SetFailure(failure)) return;
-  const GroupFailure verdict = {group.id(), failure.ForPeers()};
-  for (const int member : ranks) {
-    if (member != rank()) Send(member, verdict);
-  }
-}
-
-void Health::Accept(const GroupFailure& verdict) {
+void Health::Accept(const GroupFailure& notice) {
   // If the group is still being made here, its first call will probe and be told again.
-  const std::shared_ptr<GroupStatus> group = Find(verdict.group);
-  group ? Fail(*group, verdict.failure) : Record(verdict.failure);
+  if (const std::shared_ptr<GroupStatus> group = Find(notice.group)) Fail(*group, notice.failure);
+}
+
+bool Health::FailGroupsOf(int rank, const std::shared_ptr<Incident>& incident) {
+  bool awaited = false;
+  for (const auto& [id, group] : groups_) {
+    awaited |= group->members().IsInThisGroup(rank) && !group->failed() && group->is_awaited();
+  }
+  for (const auto& [id, group] : groups_) {  // Only now, since a group's twins fail with it.
+    if (group->members().IsInThisGroup(rank)) group->SetIncident(incident);
+  }
+  return awaited;
+}
+
+// The request to stay goes out before the acknowledgement, so the sender cannot miss it.
+void Health::Accept(const LastCall& notice) {
+  const std::shared_ptr<Incident> incident = record_.Add(notice.failure, Incident::Scope::kJob);
+  Lock lock(mutex_);
+  const bool is_told_now = FailGroupsOf(notice.rank, incident);
+  lock.unlock();
+  const std::optional<Seconds> told_at = is_told_now ? RunningTime() : record_.told_at();
+  if (told_at) AskPeersToHold(*told_at);
 }
 
 void Health::Accept(const Loss& loss) {
-  Record(loss.failure);
-  const std::lock_guard lock(mutex_);
-  losses_.emplace(loss.rank, loss.failure);
-  for (const auto& [id, group] : groups_) {
-    if (group->members().IsInThisGroup(loss.rank)) group->SetFailure(loss.failure);
-  }
+  notifier_.Forget(loss.rank);
+  if (LostRanks().contains(loss.rank)) return;
+  const std::shared_ptr<Incident> incident = record_.Add(loss.failure, Incident::Scope::kJob);
+  const Lock lock(mutex_);
+  lost_.emplace(loss.rank, Lost{incident, loss.died});
+  FailGroupsOf(loss.rank, incident);
 }
 
-void Health::TellEveryone(const Loss& loss) const {
-  for (int other = 0; other < devices_.size(); ++other) {
-    if (other != rank() && other != loss.rank) Send(other, loss);
-  }
+std::set<int> Health::LostRanks() const {
+  const Lock lock(mutex_);
+  std::set<int> ranks;
+  for (const auto& [rank, lost] : lost_) ranks.insert(rank);
+  return ranks;
 }
 
-void Health::CheckForInterrupt() {
+bool Health::HasDied(int rank) const {
+  const Lock lock(mutex_);
+  const auto lost = lost_.find(rank);
+  return lost != lost_.end() && lost->second.died;
+}
+
+bool Health::CheckForInterrupt() {
   const auto check = interrupt_check.load(std::memory_order_relaxed);
   const std::optional<std::string> reason = check == nullptr ? std::nullopt : check();
-  if (!reason) return;
-  const Failure failure = {Failure::Type::kOther,
-                           Message("{} was interrupted ({})\n  rank {}: {}", Locate(rank()),
-                                   *reason, rank(), DescribeActivity(ledger_)),
-                           /*printed=*/true};
-  Record(failure);
-  for (const std::shared_ptr<GroupStatus>& group : LiveGroups()) Fail(*group, failure);
-  NoteDelivery();
+  if (!reason) return false;
+  FailEveryGroup({Failure::Type::kOther, DescribeSelf(fmt::format("was interrupted ({})", *reason)),
+                  /*printed=*/true});
+  record_.NoteTold();
+  return true;
 }
 
-void Health::Deliver(const GroupStatus& group) {
-  NoteDelivery();
-  group.failure().Throw();
+void Health::Depart(std::string how, bool troubled) {
+  ledger_->set_phase(troubled || record_.cause() ? Phase::kFailing : Phase::kFinished);
+  const Lock lock(mutex_);
+  departure_ = {std::move(how), troubled, RunningTime()};
 }
 
-std::optional<Failure> Health::first_failure() const {
-  const std::lock_guard lock(mutex_);
-  return first_failure_;
-}
-
-bool Health::heard_of_loss() const {
-  const std::lock_guard lock(mutex_);
-  return !losses_.empty();
-}
-
-void Health::Depart(Phase phase, std::string how) {
-  const std::lock_guard lock(mutex_);
-  ledger_.set_phase(phase);
-  departure_ = std::move(how);
-}
-
-std::optional<std::string> Health::departure() const {
-  const std::lock_guard lock(mutex_);
+std::optional<Health::Departure> Health::departure() const {
+  const Lock lock(mutex_);
   return departure_;
 }
 
 std::shared_ptr<GroupStatus> Health::GroupThatBlocks(std::thread::id thread) const {
-  std::unique_lock lock(mutex_);
+  Lock lock(mutex_);
   const auto entry = blocked_.find(thread);
   if (entry == blocked_.end()) return nullptr;
   const uint64_t id = entry->second;
   lock.unlock();
-  return id == kNone ? GroupBeingChecked() : Find(id);
-}
-
-Health::LongWait::LongWait(Health& health, const GroupStatus* group) : health_(health) {
-  const std::lock_guard lock(health.mutex_);
-  entry_ =
-      health.blocked_.emplace(std::this_thread::get_id(), group == nullptr ? kNone : group->id());
-}
-
-Health::LongWait::~LongWait() {
-  const std::lock_guard lock(health_.mutex_);
-  health_.blocked_.erase(entry_);
-}
-
-void Health::LongWait::Tick() const {
-  health_.CheckForInterrupt();
-  if (health_.channel_ != nullptr) health_.channel_->PumpForMonitor();
+  return id == GroupStatus::kNoId ? GroupBeingChecked() : Find(id);
 }
 
 Failure LocalFailure(const Health& health, std::string_view group, const std::exception& error) {

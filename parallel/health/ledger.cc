@@ -17,7 +17,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kLabel = "rankwise-ledger";
-constexpr uint64_t kFormat = 0x52414e4b57490001;  // Changes with the layout of Pages.
+constexpr uint64_t kFormat = 0x52414e4b57490002;  // Changes with the layout of Pages.
 
 // Processes come and go while /proc is read, so errors only shorten the list.
 std::vector<int> NumberedEntries(const fs::path& folder) {
@@ -57,8 +57,9 @@ Ledger::Ledger(std::unique_ptr<SharedMemory> memory)
     : memory_(std::move(memory)), pages_(reinterpret_cast<Pages*>(memory_->data())) {}
 
 std::unique_ptr<Ledger> Ledger::Open(const SharedMemory::Address& address) {
-  std::unique_ptr<SharedMemory> memory = SharedMemory::Open(address, /*writable=*/false);
-  if (!memory || memory->size() != sizeof(Pages)) return nullptr;
+  std::unique_ptr<SharedMemory> memory =
+      SharedMemory::Open(address, {0, sizeof(Pages)}, SharedMemory::Access::kRead);
+  if (!memory) return nullptr;
   std::unique_ptr<Ledger> ledger(new Ledger(std::move(memory)));
   return ledger->pages_->format == kFormat ? std::move(ledger) : nullptr;
 }
@@ -85,6 +86,10 @@ std::vector<std::unique_ptr<Ledger>> Ledger::FindAll() {
 
 SharedMemory::Address Ledger::address() const {
   return memory_ ? memory_->address() : SharedMemory::Address{};
+}
+
+void Ledger::Hide() {
+  if (memory_) memory_->Hide();
 }
 
 bool Ledger::ProcessIsGone() const { return kill(identity().pid, 0) != 0 && errno == ESRCH; }

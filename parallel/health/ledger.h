@@ -104,6 +104,7 @@ class Ledger {
   static std::vector<std::unique_ptr<Ledger>> FindAll();
 
   SharedMemory::Address address() const;
+  void Hide();  // From processes that have not opened it yet.
   Identity identity() const { return pages_->identity.Read().value_or(Identity{}); }
   Phase phase() const { return pages_->phase; }
   ProcessState process_state() const;

@@ -105,11 +105,11 @@ std::vector<Row> CallRows(const Group& members, std::span<const CallRecord> call
 
 bool DifferOnlyInTables(std::span<const CallRecord> calls) {
   const auto without_table = [](Signature signature) {
-    signature.table = 0;
+    signature.table_hash = 0;
     return Hash(signature);
   };
   return std::ranges::all_of(calls, [&](const CallRecord& call) {
-    return call.signature.table != 0 &&
+    return call.signature.table_hash != 0 &&
            without_table(call.signature) == without_table(calls.front().signature);
   });
 }
@@ -130,8 +130,14 @@ std::string ReportTransferMismatch(const GroupStatus& group, int peer, const Cal
       {{members.ToWorldRank(group.rank())}, Describe(own.signature), DescribeSite(own)},
       {{members.ToWorldRank(peer)}, Describe(theirs.signature), DescribeSite(theirs)}};
   if (own.signature.kind == CallKind::kRecv) std::swap(rows[0], rows[1]);
-  return Message("ranks disagree on a transfer in group \"{}\"{}", members.name(),
-                 Tabulate(group.health(), rows));
+  std::string text = Message("ranks disagree on a transfer in group \"{}\"{}", members.name(),
+                             Tabulate(group.health(), rows));
+  if (own.signature.tag == theirs.signature.tag) return text;
+  const bool receives = own.signature.kind == CallKind::kRecv;
+  return fmt::format(
+      "{}\n  a receive with tag {} met a send with tag {}. Transfers between two ranks match in "
+      "order, so make them in one order",
+      text, (receives ? own : theirs).signature.tag, (receives ? theirs : own).signature.tag);
 }
 
 std::string ReportCreationMismatch(const Health& health, int other_rank,

@@ -4,61 +4,64 @@
 
 #include "context/context_internal.h"
 #include "context/log.h"
-#include "parallel/group/group_state.h"
-#include "parallel/job/process_exit.h"
-#include "parallel/transport/mpi/control_channel.h"
+#include "runtime/running_time.h"
 
 namespace rankwise::internal {
 namespace {
 
-using std::chrono_literals::operator""ms;
-using std::chrono_literals::operator""s;
+constexpr auto kIdleTick = std::chrono::milliseconds(80);
+constexpr auto kBusyTick = std::chrono::milliseconds(15);
 
-constexpr auto kIdleTick = 80ms;
-constexpr auto kBusyTick = 15ms;
-// A failure that no call has thrown is printed, and then ends the process.
-constexpr auto kPrintAfter = 200ms;
-constexpr auto kEndAfter = 3s;
+// A failure is printed if the program has not been given it by then.
+constexpr Seconds kPrintAfter(0.2);
 
 }  // namespace
 
-Monitor::Monitor(Health& health)
-    : health_(health),
-      detector_(health),
-      reporter_(health, detector_),
-      thread_("rankwise-watch", [this](HelperThread& thread) {
-        while (thread.Sleep(Tick() ? kBusyTick : kIdleTick)) {
-        }
-      }) {}
+Monitor::~Monitor() {
+  if (!thread_) health_.notifier().SetStandIn(nullptr);
+}
+
+void Monitor::Start() {
+  try {
+    thread_.emplace("rankwise-watch", [this](HelperThread& thread) {
+      while (thread.Sleep(Tick() ? kBusyTick : kIdleTick)) {
+      }
+    });
+  } catch (const RuntimeError&) {
+    health_.notifier().SetStandIn([this] { Tick(); });
+    throw;
+  }
+}
 
 bool Monitor::Tick() {
   if (const uint64_t version = ContextVersion(); version != context_version_) {
     warn_after_ = GetContext().warn_after;
     context_version_ = version;
   }
-  WatchNeighbours();
+  WatchPeers();
   const bool waiting = WatchGroups();
-  return HandleMessages() || waiting;
+  AskPeersToHold();
+  const bool heard = health_.notifier().Receive([&](const Notice& notice) { Handle(notice); });
+
+  if (const std::optional<Health::Departure> departure = health_.departure()) {
+    reporter_.WatchDeparture(*departure, warn_after_);  // From here on, job/ bounds the wait.
+  } else {
+    health_.record().LogUntold(kPrintAfter);
+    health_.record().CheckForStuck(health_.rank());
+  }
+  return heard || waiting;
 }
 
-bool Monitor::HandleMessages() {
-  mpi::ControlChannel& channel = *health_.channel();
-  channel.Pump();
-  const std::vector<std::string> received = channel.TakeReceived();
-  for (const std::string& bytes : received) {
-    const auto handle = [&]<class Content>(const Content& content) {
-      if constexpr (std::same_as<Content, Probe>) {
-        detector_.Handle(content);
-      } else if constexpr (std::same_as<Content, Query> || std::same_as<Content, Answer>) {
-        reporter_.Handle(content);
-      } else {
-        health_.Accept(content);
-      }
-    };
-    std::visit(handle, Decode(bytes));
+void Monitor::Handle(const Notice& notice) {
+  if (const auto* probe = std::get_if<Probe>(&notice)) detector_.Handle(*probe);
+  if (const auto* query = std::get_if<Query>(&notice)) reporter_.Handle(*query);
+  if (const auto* answer = std::get_if<Answer>(&notice)) reporter_.Handle(*answer);
+  if (const auto* failure = std::get_if<GroupFailure>(&notice)) health_.Accept(*failure);
+  if (const auto* last_call = std::get_if<LastCall>(&notice)) health_.Accept(*last_call);
+  if (const auto* loss = std::get_if<Loss>(&notice)) health_.Accept(*loss);
+  if (const auto* hold = std::get_if<Hold>(&notice)) {
+    health_.record().HoldUntil(RunningTime() + Seconds(hold->seconds));
   }
-  if (!received.empty()) channel.Pump();
-  return !received.empty();
 }
 
 bool Monitor::WatchGroups() {
@@ -69,59 +72,63 @@ bool Monitor::WatchGroups() {
   }
   bool waiting = false;
   for (const std::shared_ptr<GroupStatus>& group : groups_) {
-    const std::optional<Wait> wait = group->HostWait();
-    if (const auto state = wait ? group->state() : nullptr) state->ConcludeInBackground();
     if (group->failed()) {
-      WatchFailure(*group);
+      // A call that is stuck inside NCCL never gets to say so itself.
+      if (group->OldestWait()) group->incident().cut_short = true;
       continue;
     }
-    if (wait) {
+    if (const std::optional<Wait> wait = group->CpuWait()) {
       detector_.Watch(*group, *wait);
-      waiting |= Clock::now() - wait->call.started > kIdleTick;
+      waiting |= group->is_awaited() && Clock::now() - wait->call.started > kIdleTick;
     }
     reporter_.Watch(*group, group->OldestWait(), warn_after_);
   }
   return waiting;
 }
 
-// A program that is blocked outside Rankwise, perhaps behind the very call that failed, will never
-// make the call that would throw.
-void Monitor::WatchFailure(const GroupStatus& group) {
-  const std::optional<Wait> wait = group.OldestWait();
-  if (!health_.IsUndelivered(group) || (!group.interrupted() && !wait)) return;
-  const Failure& failure = group.failure();
-  const Clock::duration age = Clock::now() - group.failed_at();
-  if (age > kPrintAfter && !failure.printed && printed_.insert(failure.text).second)
-    Log(failure.text);
-  if (age > kEndAfter) {
-    EndProcess(fmt::format("rank {} has made no call that could throw this error", health_.rank()));
-  }
+// Lower ranks go first, so that the higher ones seldom need to ask. If that misleads this rank, a
+// peer's last call puts it right.
+void Monitor::AskPeersToHold() {
+  const std::optional<Seconds> told_at = health_.record().told_at();
+  if (told_at == held_for_ || RunningTime() < *told_at + Health::Stagger(health_.rank())) return;
+  held_for_ = told_at;
+  if (health_.record().held_until() < *told_at + GetContext().grace)
+    health_.AskPeersToHold(*told_at);
 }
 
-// mpirun ends the survivors a second after a death, so this is printed without waiting for a call.
-void Monitor::WatchNeighbours() {
+void Monitor::WatchPeers() {
+  const std::set<int> lost = health_.LostRanks();
   for (const auto& [rank, ledger] : health_.neighbours()) {
-    if (dead_.contains(rank) || ledger->phase() == Phase::kEnded || !ledger->ProcessIsGone())
+    // The phase is read last, since the rank may end in order between two looks.
+    if (lost.contains(rank) || !ledger->ProcessIsGone() || ledger->phase() == Phase::kEnded)
       continue;
-    dead_.insert(rank);
-    if (ledger->phase() == Phase::kEnded) continue;  // It ended between the two looks.
-    const bool explained = health_.first_failure().has_value();
-    const Loss loss = {rank,
-                       {Failure::Type::kPeer,
-                        Message("{} has died (process {})\n  rank {}: {}", health_.Locate(rank),
-                                ledger->identity().pid, rank, DescribeActivity(*ledger)),
-                        /*printed=*/true}};
     // The lowest rank of the host that can still speak does so for all.
     const bool speaks = std::ranges::none_of(health_.neighbours(), [&](const auto& other) {
       return other.first < health_.rank() && other.second->phase() != Phase::kEnded &&
              other.second->process_state() == ProcessState::kAlive;
     });
-    if (speaks && !explained) {
-      Log(loss.failure.text);
-      health_.TellEveryone(loss);
-    }
-    health_.Accept(loss);
+    const std::string text =
+        Message("{} has died (process {})\n  rank {}: {}", health_.Locate(rank),
+                ledger->identity().pid, rank, DescribeActivity(*ledger));
+    ReportDeath({rank, {Failure::Type::kPeer, text, /*printed=*/true}, /*died=*/true}, speaks);
   }
+  for (const int rank : health_.notifier().LostPeers()) {
+    if (lost.contains(rank) || health_.neighbours().contains(rank)) continue;
+    const std::string text =
+        Message("rank {} has lost its connection to {}", health_.rank(), health_.Locate(rank));
+    ReportDeath({rank, {Failure::Type::kPeer, text, /*printed=*/true}, /*died=*/true},
+                /*speaks=*/lost.empty());
+  }
+}
+
+// mpirun ends the survivors a second after a death, so this is printed without waiting for a call.
+void Monitor::ReportDeath(const Loss& loss, bool speaks) {
+  if (speaks) {
+    if (!health_.record().cause()) Log(loss.failure.text);
+    health_.notifier().Forget(loss.rank);
+    health_.notifier().Announce(health_.everyone(), loss);
+  }
+  health_.Accept(loss);
 }
 
 }  // namespace rankwise::internal

@@ -11,9 +11,12 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Probe, origin, origin_group, origin_serial, a
                                    on_gpu, call, creation, visited, lines, proven, disputant,
                                    dispute)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(GroupFailure, group, failure)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Loss, rank, failure)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LastCall, rank, failure)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Loss, rank, failure, died)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Hold, seconds)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Acknowledgement, rank)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Query, asker, inquiry, group, collective)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankStatus, rank, healthy, collectives, in_call, text)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankStatus, rank, healthy, left, collectives, in_call, text)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Answer, inquiry, ranks)
 
 namespace {
@@ -29,17 +32,18 @@ Notice FromJson(size_t index, const nlohmann::json& body) {
 }  // namespace
 
 // MessagePack, unlike JSON, carries names that are not UTF-8.
-std::string Encode(const Notice& message) {
+std::string Encode(const Envelope& envelope) {
   const auto body =
-      std::visit([](const auto& content) { return nlohmann::json(content); }, message);
+      std::visit([](const auto& content) { return nlohmann::json(content); }, envelope.notice);
   std::string bytes;
-  nlohmann::json::to_msgpack(nlohmann::json::array({message.index(), body}), bytes);
+  nlohmann::json::to_msgpack(
+      nlohmann::json::array({envelope.notice.index(), body, envelope.acknowledge_to}), bytes);
   return bytes;
 }
 
-Notice Decode(const std::string& bytes) {
+Envelope Decode(const std::string& bytes) {
   const nlohmann::json message = nlohmann::json::from_msgpack(bytes);
-  return FromJson(message.at(0), message.at(1));
+  return {FromJson(message.at(0), message.at(1)), message.at(2)};
 }
 
 }  // namespace rankwise::internal

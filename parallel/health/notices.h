@@ -41,13 +41,30 @@ struct GroupFailure {
   Failure failure;
 };
 
-// A rank will make no more calls, and cannot answer probes.
-struct Loss {
+// A rank is about to give up waiting for the others to leave, unless one asks it to hold.
+struct LastCall {
   int rank = 0;
   Failure failure;
 };
 
-// Asks what a rank is doing, for a report on the asker's overdue call.
+// A rank will make no more calls, and cannot answer probes.
+struct Loss {
+  int rank = 0;
+  Failure failure;
+  bool died = false;  // Otherwise it has given up waiting for the others to leave.
+};
+
+// The sender has been told of a failure, so no rank is to exit for this long unless all have left.
+struct Hold {
+  double seconds = 0;
+};
+
+struct Acknowledgement {
+  int rank = 0;
+};
+
+// Asks what a rank is doing, for a report on the asker's overdue call, or on its wait at the
+// job's end.
 struct Query {
   int asker = 0;
   uint64_t inquiry = 0;
@@ -58,6 +75,7 @@ struct Query {
 struct RankStatus {
   int rank = 0;
   bool healthy = true;  // It is running, and still in the job.
+  bool left = false;    // It is running, and waits for the others to leave too.
   uint64_t collectives = 0;
   bool in_call = false;  // Of the group that was asked about.
   std::string text;
@@ -69,9 +87,15 @@ struct Answer {
   std::vector<RankStatus> ranks;
 };
 
-using Notice = std::variant<Probe, GroupFailure, Loss, Query, Answer>;
+using Notice =
+    std::variant<Probe, GroupFailure, LastCall, Loss, Hold, Acknowledgement, Query, Answer>;
 
-std::string Encode(const Notice& message);
-Notice Decode(const std::string& bytes);
+struct Envelope {
+  Notice notice;
+  int acknowledge_to = -1;  // The sender, if it wants an Acknowledgement.
+};
+
+std::string Encode(const Envelope& envelope);
+Envelope Decode(const std::string& bytes);
 
 }  // namespace rankwise::internal

@@ -1,20 +1,57 @@
 #pragma once
 
+#include <map>
 #include <optional>
+#include <thread>
 #include <vector>
 
 #include "parallel/health/health.h"
 #include "runtime/backoff.h"
 
+// Every wait of a call goes through this file, which is how the monitor learns of it.
 namespace rankwise::internal {
+
+// What a wait means for the timeout of its group's current call.
+struct Demand {
+  // Whether the program is held up. Only then does that call's clock run.
+  bool counts = true;
+  // The own timeout of the call that the program waits for. It also bounds the wait for each
+  // earlier call.
+  Seconds limit = kForever;
+};
+
+// For a library thread that moves calls on, and for a wait that has a bound of its own.
+inline constexpr Demand kNoDemand = {.counts = false};
+
+// Marks this thread as blocked by a group's current call or, with none, by the GPU's calls.
+class LongWait {
+ public:
+  LongWait(Health& health, GroupStatus* group, Demand demand);
+  ~LongWait();
+
+  LongWait(const LongWait&) = delete;
+  LongWait& operator=(const LongWait&) = delete;
+
+  // The waiting thread calls this between its polls.
+  void Tick();
+
+ private:
+  Health& health_;
+  GroupStatus* const demanded_;  // Null unless the wait counts.
+  const Seconds deadline_;
+  bool overdue_ = false;
+  std::multimap<std::thread::id, uint64_t>::iterator entry_;
+};
 
 // How a group's current call waits for its peers. Once a wait is long, it tells the monitor whom it
 // needs, and throws if the group has failed; so no wait outlasts the timeout.
 class Waiter {
  public:
-  Waiter(GroupStatus& group, Backoff::Style style) : group_(group), style_(style) {}
+  Waiter(GroupStatus& group, Backoff::Style style, Demand demand = {})
+      : group_(group), style_(style), demand_(demand) {}
 
   GroupStatus& group() const { return group_; }
+
   Need CollectiveNeed(int peer) const {
     return {peer, Need::Type::kCollective, group_.current_call().collectives};
   }
@@ -42,15 +79,16 @@ class Waiter {
       if (ready()) return;
     }
     Backoff backoff(style_);
-    std::optional<Health::LongWait> long_wait;
+    std::optional<LongWait> long_wait;
     while (!ready()) {
       if (!backoff.Pause()) continue;
       if (!long_wait) {
-        long_wait.emplace(group_.health(), &group_);
+        long_wait.emplace(group_.health(), &group_, demand_);
         group_.SetNeeds(needs());
       }
       long_wait->Tick();
-      if (group_.failed()) group_.failure().Throw();
+      // This is not yet the error that the program gets. The call's lane catches it.
+      if (group_.failed()) group_.incident().failure.Throw();
     }
     if (long_wait) group_.SetNeeds({});
   }
@@ -58,18 +96,19 @@ class Waiter {
  private:
   GroupStatus& group_;
   Backoff::Style style_;
+  Demand demand_;
   Clock::time_point* arrival_ = nullptr;
 };
 
-// Polls `ready` on behalf of a caller whose wait others bound: one for an earlier call of `group`
-// or, with none, for calls on the GPU.
+// Polls `ready`, which depends on calls that other threads are running: those of `group` or, with
+// none, those on the GPU. Their timeouts bound this wait.
 template <class Ready>
-void AwaitEarlierCalls(Health& health, const GroupStatus* group, const Ready& ready) {
+void PollUntil(Health& health, GroupStatus* group, Demand demand, const Ready& ready) {
   Backoff backoff(Backoff::Style::kYield);
-  std::optional<Health::LongWait> long_wait;
+  std::optional<LongWait> long_wait;
   while (!ready()) {
     if (!backoff.Pause()) continue;
-    if (!long_wait) long_wait.emplace(health, group);
+    if (!long_wait) long_wait.emplace(health, group, demand);
     long_wait->Tick();
   }
 }

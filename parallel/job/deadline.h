@@ -1,21 +1,24 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 
-#include "rankwise/context/option_value.h"
 #include "runtime/helper_thread.h"
 
 namespace rankwise::internal {
 
-// Bounds a blocking call into MPI or NCCL, which nothing can interrupt. While it lives, it prints
-// `describe()` after `warn_after`, and ends the process at `timeout`.
+// Bounds a step of start-up or shutdown that blocks, perhaps inside MPI or NCCL, where nothing can
+// interrupt it. While it lives, it prints `describe()` after the context's warn_after, and at its
+// timeout asks the ExitPolicy to end the process.
+//
+// It also calls `describe()` once a second, so that this can remember what it has seen.
 class Deadline {
  public:
-  Deadline(Seconds warn_after, Seconds timeout, std::function<std::string()> describe);
+  explicit Deadline(std::function<std::string()> describe);
 
  private:
-  HelperThread thread_;
+  std::optional<HelperThread> thread_;
 };
 
 }  // namespace rankwise::internal

@@ -4,7 +4,6 @@
 #include <deque>
 
 #include "context/log.h"
-#include "parallel/transport/mpi/mpi_request.h"
 
 namespace rankwise::internal {
 namespace {
@@ -27,67 +26,64 @@ Group Everyone(const DeviceManager& devices) {
 
 }  // namespace
 
-GroupMaker::GroupMaker(Health& health, CpuFabric& fabric, std::shared_ptr<GpuBackend> gpu)
+GroupMaker::GroupMaker(Health& health, std::shared_ptr<CpuFabric> fabric)
     : health_(health),
-      fabric_(fabric),
-      gpu_(std::move(gpu)),
+      fabric_(std::move(fabric)),
       creations_(health.Add(GroupStatus::kCreationId, Everyone(health.devices()), kForever)) {}
 
 std::shared_ptr<GroupState> GroupMaker::Make(const Group& members, const Creation& creation,
-                                             Seconds timeout, CallSite site) {
+                                             Seconds timeout,
+                                             const std::shared_ptr<GpuBackend>& gpu,
+                                             CallSite site) {
   const InsideCall inside;
-  if (gpu_) gpu_->ThrowIfFailed();
-  if (creations_->failed()) health_.Deliver(*creations_);
-  if (health_.ledger().full()) {
-    Throw<RuntimeError>("a rank can be in at most {} groups at once", Ledger::kMaxGroups - 1);
+  if (creations_->failed()) creations_->ThrowFailure();
+  health_.RequireRoomForGroup();
+  if (members.size() > 1 && !fabric_->transport->WorksOnThisThread()) {
+    fabric_->transport->ThrowNeedsThreads("making a group on a thread other than the job's");
   }
-  if (members.size() > 1 && !fabric_.session->ThisThreadMayCall()) {
-    mpi::Session::ThrowNeedsThreads("making a group on a thread other than the job's");
-  }
-  const int rank = *members.ToGroupRank(health_.rank());
-  const int leader = std::ranges::min(creation.ranks);
-  const bool uses_gpu = gpu_ && !creation.host_only;
-  auto host = std::make_unique<CpuBackend>(fabric_, creation.ranks, rank);
-  std::unique_ptr<GpuGroup> gpu_group;
-  Welcome welcome;
 
-  creations_->set_timeout(timeout);
+  const int leader = std::ranges::min(creation.ranks);
+  auto cpu =
+      std::make_unique<CpuBackend>(fabric_, creation.ranks, *members.ToGroupRank(health_.rank()));
+  std::shared_ptr<GroupStatus> status;
+  std::shared_ptr<GroupState> state;
   creations_->NoteCaller();
-  creations_->BeginCreation(creation, site);
+  creations_->BeginCreation(creation, site, timeout);
   try {
     Waiter waiter(*creations_, health_.style());
-    const Hello hello = {Digest(creation), host->endpoint()};
-    welcome = leader == health_.rank()
-                  ? Lead(creation, hello, uses_gpu && members.size() > 1, waiter)
-                  : Follow(creation, hello, leader, waiter);
-    host->Connect(creation.ranks, welcome.endpoints);
-    if (uses_gpu) gpu_group = gpu_->Join(welcome.gpu_id, rank, members.size());
+    const Hello hello = {Digest(creation), cpu->endpoint()};
+    const Welcome welcome =
+        leader == health_.rank()
+            ? Lead(creation, hello, creation.host_only ? nullptr : gpu.get(), waiter)
+            : Follow(creation, hello, leader, waiter);
+    cpu->Connect(creation.ranks, welcome.endpoints);
+    status = health_.Add(welcome.id, members, timeout);
+    state = std::make_shared<GroupState>(GroupState::Parts{status, fabric_, std::move(cpu), gpu,
+                                                           welcome.gpu_id, creation.host_only,
+                                                           creation.overlap_transfers});
   } catch (const std::exception& error) {
-    health_.FailAndTell(*creations_, LocalFailure(health_, members.name(), error), creation.ranks);
-    host->Abandon();
-    creations_->EndCall();
-    health_.Deliver(*creations_);
+    health_.Fail(*creations_, LocalFailure(health_, members.name(), error), creation.ranks);
+    if (cpu) cpu->Abandon({});
+    if (status) health_.Retire(*status);
   }
   creations_->EndCall();
-  auto state = std::make_shared<GroupState>(
-      GroupState::Parts{health_.Add(welcome.id, members, timeout), fabric_, std::move(host), gpu_,
-                        std::move(gpu_group), creation.host_only, creation.overlap_transfers});
-  state->watch().set_state(state);
+  if (!state) creations_->ThrowFailure();
   return state;
 }
 
-GroupMaker::Welcome GroupMaker::Lead(const Creation& creation, const Hello& own, bool needs_gpu_id,
+GroupMaker::Welcome GroupMaker::Lead(const Creation& creation, const Hello& own, GpuBackend* gpu,
                                      Waiter& waiter) {
   const int self = health_.rank();
   const std::vector<int>& ranks = creation.ranks;
-  Welcome welcome = {.id = ++groups_led_ * health_.devices().size() + self,
+  Welcome welcome = {.id = health_.NewGroupId(),
                      .endpoints = std::vector(ranks.size(), own.endpoint)};
-  std::deque<mpi::Message> hellos;
+  if (ranks.size() == 1) return welcome;
+  std::deque<OwnedMessage> hellos;
   std::vector<int> missing;  // Positions in `ranks`.
   for (int position = 0; position < std::ssize(ranks); ++position) {
-    hellos.emplace_back(sizeof(Hello));
+    hellos.emplace_back(*fabric_->transport, sizeof(Hello));
     if (ranks[position] == self) continue;
-    hellos.back().Receive(RouteOf(ranks[position], mpi::kHelloTag));
+    hellos.back().Receive({ranks[position], kHelloTag});
     missing.push_back(position);
   }
   const auto has_agreed = [&](int position) {
@@ -106,15 +102,15 @@ GroupMaker::Welcome GroupMaker::Lead(const Creation& creation, const Hello& own,
   while (!missing.empty())
     waiter.UntilAny(needs, [&] { return std::erase_if(missing, has_agreed) > 0; });
 
-  if (needs_gpu_id) welcome.gpu_id = gpu_->NewGroupId();
+  if (gpu != nullptr) welcome.gpu_id = gpu->NewGroupId();
   const std::span table = std::as_bytes(std::span(welcome.endpoints));
-  mpi::Message answer(kWelcomeHeadBytes + std::ssize(table));
+  OwnedMessage answer(*fabric_->transport, kWelcomeHeadBytes + std::ssize(table));
   std::memcpy(answer.data(), &welcome.id, sizeof(welcome.id));
   std::ranges::copy(welcome.gpu_id, answer.data() + sizeof(welcome.id));
   std::ranges::copy(table, answer.data() + kWelcomeHeadBytes);
   for (const int rank : ranks) {
     if (rank == self) continue;
-    answer.Send(RouteOf(rank, mpi::kWelcomeTag), answer.capacity());
+    answer.Send({rank, kWelcomeTag}, answer.capacity());
     waiter.UntilAny([&] { return std::vector{NeedOf(rank)}; }, [&] { return answer.Done(); });
   }
   return welcome;
@@ -124,11 +120,11 @@ GroupMaker::Welcome GroupMaker::Follow(const Creation& creation, const Hello& ow
                                        Waiter& waiter) {
   Welcome welcome = {.endpoints = std::vector<Endpoint>(creation.ranks.size())};
   const std::span table = std::as_writable_bytes(std::span(welcome.endpoints));
-  mpi::Message answer(kWelcomeHeadBytes + std::ssize(table));
-  answer.Receive(RouteOf(leader, mpi::kWelcomeTag));
-  mpi::Message hello(sizeof(own));
+  OwnedMessage answer(*fabric_->transport, kWelcomeHeadBytes + std::ssize(table));
+  answer.Receive({leader, kWelcomeTag});
+  OwnedMessage hello(*fabric_->transport, sizeof(own));
   std::memcpy(hello.data(), &own, sizeof(own));
-  hello.Send(RouteOf(leader, mpi::kHelloTag), sizeof(own));
+  hello.Send({leader, kHelloTag}, sizeof(own));
   waiter.UntilAny([&] { return std::vector{NeedOf(leader)}; },
                   [&] { return hello.Done() && answer.Done(); });
   std::memcpy(&welcome.id, answer.data(), sizeof(welcome.id));

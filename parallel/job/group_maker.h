@@ -11,10 +11,11 @@ namespace rankwise::internal {
 // monitors that tell them why.
 class GroupMaker {
  public:
-  GroupMaker(Health& health, CpuFabric& fabric, std::shared_ptr<GpuBackend> gpu);
+  GroupMaker(Health& health, std::shared_ptr<CpuFabric> fabric);
 
+  // `gpu` is null unless the job's target is the GPU.
   std::shared_ptr<GroupState> Make(const Group& members, const Creation& creation, Seconds timeout,
-                                   CallSite site);
+                                   const std::shared_ptr<GpuBackend>& gpu, CallSite site);
 
  private:
   struct Hello {
@@ -27,18 +28,13 @@ class GroupMaker {
     std::vector<Endpoint> endpoints;
   };
 
-  Welcome Lead(const Creation& creation, const Hello& own, bool needs_gpu_id, Waiter& waiter);
+  Welcome Lead(const Creation& creation, const Hello& own, GpuBackend* gpu, Waiter& waiter);
   Welcome Follow(const Creation& creation, const Hello& own, int leader, Waiter& waiter);
   Need NeedOf(int rank) const { return {rank, Need::Type::kSend, creations_->SendsTo(rank)}; }
-  mpi::Route RouteOf(int rank, mpi::JobTag tag) const {
-    return {fabric_.session->data(), rank, tag};
-  }
 
   Health& health_;
-  CpuFabric& fabric_;
-  std::shared_ptr<GpuBackend> gpu_;
+  std::shared_ptr<CpuFabric> fabric_;
   std::shared_ptr<GroupStatus> creations_;
-  uint64_t groups_led_ = 0;
 };
 
 }  // namespace rankwise::internal

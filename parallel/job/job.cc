@@ -4,13 +4,12 @@
 
 #include "context/log.h"
 #include "parallel/job/job_state.h"
-#include "rankwise/parallel/interop.h"
 
 namespace rankwise {
 
 using internal::JobState;
 
-Job::Job(const JobOptions& options) : Job(std::make_unique<JobState>(std::nullopt, options)) {}
+Job::Job(const JobOptions& options) : Job(std::make_unique<JobState>(options)) {}
 
 Job::Job(std::unique_ptr<JobState> state) : state_(std::move(state)) {}
 
@@ -80,26 +79,5 @@ void Job::Abandon(const std::string& reason) {
 }
 
 void SetInterruptCheck(InterruptCheck check) { internal::Health::interrupt_check = check; }
-
-Job AdoptMpi(MPI_Comm comm, const JobOptions& options) {
-  return Job(std::make_unique<JobState>(comm, options));
-}
-
-MPI_Comm RawMpiComm(const Communicator& group, CallSite site) {
-  return group.state().RawMpiComm(site);
-}
-
-ncclComm* RawNcclComm(const Communicator& group) {
-  group.state().RequireOpen();
-  const internal::GpuGroup* gpu = group.state().gpu_group();
-  return gpu == nullptr ? nullptr : gpu->raw_comm();
-}
-
-CUstream_st* RawCudaStream(const Communicator& group) {
-  group.state().RequireOpen();
-  const internal::GpuGroup* gpu = group.state().gpu_group();
-  if (gpu == nullptr) internal::Throw<ValueError>("group \"{}\" has no GPU stream", group.name());
-  return gpu->stream().handle();
-}
 
 }  // namespace rankwise

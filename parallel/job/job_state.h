@@ -3,14 +3,15 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <set>
 #include <string>
 
 #include "context/context_internal.h"
 #include "parallel/health/monitor.h"
 #include "parallel/job/group_maker.h"
 #include "parallel/job/outputs/job_outputs.h"
+#include "parallel/job/process_exit.h"
 #include "parallel/job/startup.h"
-#include "parallel/transport/mpi/control_channel.h"
 #include "rankwise/parallel/job.h"
 
 namespace rankwise::internal {
@@ -18,7 +19,7 @@ namespace rankwise::internal {
 // Owns everything that a job has, from start-up to shutdown.
 class JobState {
  public:
-  JobState(std::optional<MPI_Comm> adopted, const JobOptions& options);
+  explicit JobState(const JobOptions& options, const Connector& connect = nullptr);
   ~JobState();
 
   DeviceManager& devices() { return startup_.devices; }
@@ -40,31 +41,38 @@ class JobState {
     ~OnlyJob();
   };
 
-  std::vector<std::shared_ptr<GroupState>> OpenGroups();
-  Failure CutShort(const std::string& trouble) const;
-  void StopOwnCalls(const std::string& trouble);
-  void MeetAtTheEnd(bool troubled);
-  void ReleaseResources(bool failed);
+  using Groups = std::set<std::shared_ptr<GroupState>>;
+
+  Health& health() const { return *startup_.health; }
+  void Start(const JobOptions& options);
+
+  void LeaveWithoutUnwinding(const std::string& trouble);
+  bool BeginLeaving(bool troubled);
+  Groups RefuseNewCalls(const std::string& how);
+  void CutCallsShort(const Groups& groups, const std::string& trouble);
+  bool AwaitCallbacks(bool troubled);
+  void DepartAndMeet(const std::optional<std::string>& trouble);
+  void Disconnect();
 
   OnlyJob only_job_;
   const int exceptions_at_start_ = std::uncaught_exceptions();
+  ExitPolicy exit_policy_;
   Startup startup_;
-  JobOutputs outputs_{startup_.devices, startup_.fabric.session.get()};
   std::vector<std::unique_ptr<OptionPin>> pins_;
-  std::unique_ptr<mpi::ControlChannel> channel_;
-  Health health_;
+  std::optional<JobOutputs> outputs_;
   std::optional<Monitor> monitor_;
   std::shared_ptr<GpuBackend> gpu_;
-  GroupMaker maker_;
+  std::optional<GroupMaker> maker_;
 
-  std::mutex making_mutex_;  // Held for the whole of a NewGroup.
-  std::mutex groups_mutex_;
+  Mutex making_mutex_;  // Held for the whole of a NewGroup.
+  Mutex groups_mutex_;  // It also guards changes to groups_, which the program reads without it.
   GroupManager groups_;
+  Groups unfreed_ RW_GUARDED_BY(groups_mutex_);  // Also those that are being destroyed.
   std::optional<Communicator> world_;
 
+  // Held for the whole of leaving, which a signal handler or a callback may start again.
   std::recursive_mutex leaving_mutex_;
   std::atomic<bool> left_ = false;
-  std::optional<ExitHooks> hooks_;
 };
 
 }  // namespace rankwise::internal

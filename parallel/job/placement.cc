@@ -18,7 +18,7 @@ namespace rankwise::internal {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SharedMemory::Address, pid, descriptor, inode)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(RankInfo, version, host_name, host_leader, machine, cores, error,
                                    on_gpu, device_id, device_id_chosen, visible_gpus, gpu_uuid,
-                                   gpu_exclusive, single_card, nccl_host_id, ledger, arena)
+                                   gpu_exclusive, single_card, nccl_host_id, seed, ledger, arena)
 
 namespace {
 
@@ -108,6 +108,7 @@ RankInfo DescribeThisRank(int local_rank) {
   std::ifstream("/proc/sys/kernel/random/boot_id") >> info.machine;
   info.cores = OwnCores();
   info.single_card = GetContext().single_card;
+  info.seed = ProposeJobSeed();
   info.nccl_host_id = Variable("NCCL_HOSTID");
   info.device_id_chosen = ChosenDeviceId().has_value();
   info.device_id = ChosenDeviceId().value_or(local_rank);

@@ -27,6 +27,7 @@ struct RankInfo {
   bool gpu_exclusive = false;
   bool single_card = false;
   std::string nccl_host_id;
+  uint64_t seed = 0;  // Rank 0's becomes the job's.
 
   SharedMemory::Address ledger;
   SharedMemory::Address arena;

@@ -1,6 +1,5 @@
 #include "parallel/job/process_exit.h"
 
-#include <pthread.h>
 #include <unistd.h>
 
 #include <cstdio>
@@ -8,134 +7,202 @@
 #include <exception>
 #include <mutex>
 
+#include "context/launcher_notes.h"
 #include "context/log.h"
-#include "runtime/helper_thread.h"
+#include "context/mutex.h"
+#include "context/write.h"
+#include "parallel/order/lane.h"
+#include "parallel/transport/mpi/mpi_library.h"
+#include "rankwise/context/context.h"
+#include "runtime/forks.h"
+#include "runtime/running_time.h"
+#include "runtime/start_thread.h"
 
 namespace rankwise::internal {
-
-std::atomic<bool> in_forked_child = false;
-
 namespace {
 
-constexpr auto kFailedExitLimit = std::chrono::seconds(10);
+struct ExitState {
+  bool ends_process = false;  // As the latest job has it.
+  std::optional<ExitPolicy::Hooks> hooks;
 
-struct State {
-  std::mutex mutex;
-  std::optional<std::string> cause;
+  // These stay when a job that has failed is gone.
   std::string who;
-  ExitHooks::Leave leave;
-  std::terminate_handler previous_terminate = nullptr;
+  std::optional<Failure> cause;
+  std::function<void()> await_peers;
 };
 
-State& TheState() {
-  static State& state = *new State;  // Never destroyed: it is needed while statics are.
-  return state;
+struct SharedExitState {
+  Mutex mutex;
+  ExitState state RW_GUARDED_BY(mutex);
+};
+
+SharedExitState& Shared() {
+  static auto& shared = *new SharedExitState;  // Never destroyed: it is needed while statics are.
+  return shared;
 }
 
-template <class Field>
-Field Read(Field State::* field) {
-  const std::lock_guard lock(TheState().mutex);
-  return TheState().*field;
+ExitState CurrentState() {
+  SharedExitState& shared = Shared();
+  const Lock lock(shared.mutex);
+  return shared.state;
+}
+
+void ChangeState(const std::function<void(ExitState&)>& change) {
+  SharedExitState& shared = Shared();
+  const Lock lock(shared.mutex);
+  change(shared.state);
+  SetProcessIsRank(shared.state.hooks || shared.state.cause);
 }
 
 void FlushOutput() {
-  if (ftrylockfile(stdout) == 0) std::fflush(stdout);  // A stuck thread may hold the lock.
+  if (ftrylockfile(stdout) != 0) return;  // A stuck thread may hold the lock.
+  WithoutFileSizeSignal([] { return std::fflush(stdout) == 0; });
+  funlockfile(stdout);
 }
 
+// Runs once. A second thread that is ending the process waits for the first.
+void AwaitPeers() {
+  static std::once_flag awaited;
+  FlushOutput();
+  const std::function<void()> await_peers = CurrentState().await_peers;
+  if (await_peers) std::call_once(awaited, await_peers);
+}
+
+// CUDA's teardown may wait for a kernel that will never end. The program's own exit handlers may be
+// saving, though, so they get its grace.
 void LimitExit(int status) {
-  StartThread("rankwise-exit", [=] {
-    std::this_thread::sleep_for(kFailedExitLimit);
-    _exit(status);
-  }).detach();
+  const Seconds deadline = RunningTime() + std::max(Seconds(10), GetContext().grace);
+  try {
+    StartThread("rankwise-exit", [=] {
+      while (RunningTime() < deadline) std::this_thread::sleep_for(std::chrono::milliseconds(100));
+      _exit(status);
+    }).detach();
+  } catch (
+      const RuntimeError&) {  // NOLINT(bugprone-empty-catch): The exit goes on without a limit.
+  }
 }
 
 void OnExit(int status, void* /*unused*/) {
-  if (in_forked_child) return;
+  if (in_forked_child || !CurrentState().ends_process) return;
   const bool clean = status % 256 == 0;
-  const ExitHooks::Leave leave = Read(&State::leave);
-  if (leave && InsideCall::now()) {
-    MarkJobFailed(Message("exit() was called in the middle of a call"));
-  } else if (leave) {
-    leave(clean ? std::nullopt : std::optional(fmt::format("is exiting with status {}", status)));
+  if (const std::optional<ExitPolicy::Hooks> hooks = CurrentState().hooks;
+      hooks && InsideCall::now()) {
+    const Failure own = {.text = Message("exit() was called in the middle of a call")};
+    ExitPolicy::NoteFailedJob(hooks->cause().value_or(own), nullptr);
+  } else if (hooks) {
+    hooks->leave(clean ? std::nullopt
+                       : std::optional(fmt::format("is exiting with status {}", status)));
   }
-  const std::optional<std::string> cause = Read(&State::cause);
-  if (!cause) return;
-  // CUDA's teardown may wait for a kernel that will never end.
+
+  const ExitState state = CurrentState();
+  if (!state.cause) return;
+  if (clean) {
+    const std::string_view cause = WithoutPrefix(state.cause->text);
+    Log(Message("{} exits with status 1, because the job has failed: {}", state.who,
+                cause.substr(0, cause.find('\n'))));
+  }
+  AwaitPeers();
   LimitExit(clean ? EXIT_FAILURE : status);
-  if (!clean) return;
-  Log(Message("{} exits with status 1, because the job has failed: {}", Read(&State::who),
-              WithoutPrefix(cause->substr(0, cause->find('\n')))));
   // glibc goes on with the remaining handlers, so the program's files are still flushed.
-  std::exit(EXIT_FAILURE);
+  if (clean) std::exit(EXIT_FAILURE);
 }
 
-// An uncaught exception unwinds nothing, so this runs with its thrower's locks held. Functions that
-// throw under a lock which leaving the job needs therefore catch and rethrow.
+std::atomic<std::terminate_handler> previous_terminate = nullptr;
+
 [[noreturn]] void OnTerminate() {
-  const ExitHooks::Leave leave = in_forked_child ? nullptr : Read(&State::leave);
-  if (leave && std::current_exception()) {
+  if (!in_forked_child && std::current_exception() && CurrentState().ends_process) {
     std::string what = "of an unknown type";
     bool is_ours = false;
     try {
-      throw;
+      std::rethrow_exception(std::current_exception());
     } catch (const std::exception& error) {
       what = WithoutPrefix(error.what());
       is_ours = dynamic_cast<const Error*>(&error) != nullptr;
     } catch (...) {  // NOLINT(bugprone-empty-catch)
     }
-    Log(Message("{} has an uncaught exception: {}", Read(&State::who), what));
-    FlushOutput();
-    LimitExit(EXIT_FAILURE);
-    leave(fmt::format("has an uncaught exception ({})", what.substr(0, what.find('\n'))));
+    if (const std::optional<ExitPolicy::Hooks> hooks = CurrentState().hooks) {
+      Log(Message("{} has an uncaught exception: {}", hooks->who, what));
+      FlushOutput();
+      hooks->leave_without_unwinding(
+          fmt::format("has an uncaught exception ({})", what.substr(0, what.find('\n'))));
+    } else if (is_ours || CurrentState().cause) {
+      Log(Message("{}", what));
+    }
+    AwaitPeers();
     if (is_ours) _exit(EXIT_FAILURE);  // A stack trace would only bury the report.
   }
-  TheState().previous_terminate();
+  if (const std::terminate_handler previous = previous_terminate) previous();
   std::abort();
+}
+
+// MPI_Finalize would wait for ranks that are not coming, so a process whose job has failed exits.
+void BeforeMpiFinalize() {
+  if (const std::optional<ExitPolicy::Hooks> hooks = CurrentState().hooks)
+    hooks->leave(std::nullopt);
+  const ExitState state = CurrentState();
+  // OnExit() says why, and corrects the status.
+  if (state.cause && state.ends_process) std::exit(EXIT_SUCCESS);
+}
+
+bool MayEndProcess() {
+  try {
+    return GetContext().end_process;
+  } catch (const Error&) {  // A variable is wrong. Start-up throws that again, for the handler.
+    return true;
+  }
 }
 
 }  // namespace
 
-void MarkJobFailed(const std::string& cause) {
-  const std::lock_guard lock(TheState().mutex);
-  if (!TheState().cause) TheState().cause = cause;
+ExitPolicy::ExitPolicy() {
+  const bool ends_process = MayEndProcess();
+  ChangeState([&](ExitState& state) { state.ends_process = ends_process; });
+  static std::once_flag installed;
+  if (ends_process)
+    std::call_once(installed, [] { previous_terminate = std::set_terminate(OnTerminate); });
 }
 
-void EndProcess(std::string_view reason) {
-  const std::optional<std::string> cause = Read(&State::cause);
-  Log((cause ? *cause + '\n' : "") + Message("ending the job: {}", reason));
+ExitPolicy::~ExitPolicy() {
+  ChangeState([](ExitState& state) { state.hooks.reset(); });
+}
+
+FailureRecord::Subscriber ExitPolicy::Subscriber() {
+  return {
+      .failed =
+          [](const Failure& failure) {
+            TellLauncher(failure.type == Failure::Type::kPeer ? Note::kPeerFailed : Note::kFailed,
+                         failure.text);
+          },
+      .told = [](Seconds grace) { TellLauncher(Note::kTold, fmt::format("{}", grace.count())); },
+      .recovered = [] { TellLauncher(Note::kRecovered); },
+      .stuck = EndProcess};
+}
+
+void ExitPolicy::Attach(Hooks hooks) {
+  static std::once_flag installed;
+  if (CurrentState().ends_process) std::call_once(installed, [] { on_exit(OnExit, nullptr); });
+  mpi::SetFinalizeHook(BeforeMpiFinalize);
+  ChangeState([&](ExitState& state) {
+    state.who = hooks.who;
+    state.hooks = std::move(hooks);
+  });
+}
+
+void ExitPolicy::NoteFailedJob(const Failure& cause, std::function<void()> await_peers) {
+  ChangeState([&](ExitState& state) {
+    if (!state.ends_process) return;
+    if (!state.cause) state.cause = cause;
+    state.await_peers = std::move(await_peers);
+  });
+}
+
+void ExitPolicy::EndProcess(std::string_view reason) {
+  const ExitState state = CurrentState();
+  if (!state.ends_process) return;
+  const std::optional<Failure> cause = state.hooks ? state.hooks->cause() : std::nullopt;
+  Log((cause ? cause->text + '\n' : "") + Message("ending the job: {}", reason));
   FlushOutput();
   _exit(EXIT_FAILURE);
-}
-
-void BeforeMpiFinalize() {
-  if (const ExitHooks::Leave leave = Read(&State::leave)) leave(std::nullopt);
-  if (Read(&State::cause)) std::exit(EXIT_SUCCESS);  // OnExit() says why, and corrects the status.
-}
-
-void ThrowInForkedChild() {
-  Throw<RuntimeError>("a forked child cannot use its parent's job, nor start one of its own");
-}
-
-ExitHooks::ExitHooks(std::string who, Leave leave) {
-  State& state = TheState();
-  // Exit handlers run in reverse, so this comes before those of CUDA and MPI, which started
-  // earlier.
-  static std::once_flag installed;
-  std::call_once(installed, [&] {
-    on_exit(OnExit, nullptr);
-    pthread_atfork(nullptr, nullptr, [] {  // Takes no lock: its holder is not in the child.
-      in_forked_child = TheState().leave || TheState().cause;
-    });
-    state.previous_terminate = std::set_terminate(OnTerminate);
-  });
-  const std::lock_guard lock(state.mutex);
-  state.who = std::move(who);
-  state.leave = std::move(leave);
-}
-
-ExitHooks::~ExitHooks() {
-  const std::lock_guard lock(TheState().mutex);
-  TheState().leave = nullptr;
 }
 
 }  // namespace rankwise::internal

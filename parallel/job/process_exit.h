@@ -1,53 +1,49 @@
 #pragma once
 
-#include <atomic>
 #include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
 
-// The ways in which a process leaves a job without running ~Job, and its exit status.
+#include "parallel/health/failure_record.h"
+
 namespace rankwise::internal {
 
-// From now on, the process does not exit with 0, and its exit does not take long.
-void MarkJobFailed(const std::string& cause);
-
-// Prints the job's failure, if any, and `reason`, and exits with 1 at once.
-[[noreturn]] void EndProcess(std::string_view reason);
-
-// A forked child shares the parent's memory and sockets, but has none of its threads.
-extern std::atomic<bool> in_forked_child;
-[[noreturn]] void ThrowInForkedChild();
-inline void RefuseForkedChild() {
-  if (in_forked_child.load(std::memory_order_relaxed)) ThrowInForkedChild();
-}
-
-// Marks a thread that is in the middle of a call. If a signal handler calls exit() on it, the call
-// can never finish, so the job cannot be left in order.
-class InsideCall {
+// The only code of the library that ends the process or changes its exit status. If the context's
+// end_process is off, it does neither, and installs no handler.
+//
+// A job has one, from before its start-up until it is gone.
+class ExitPolicy {
  public:
-  InsideCall() { ++depth_; }
-  ~InsideCall() { --depth_; }
-  static bool now() { return depth_ > 0; }
+  // How to leave the job where ~Job does not run.
+  struct Hooks {
+    std::string who;  // Such as "rank 3 on node2".
+    std::function<std::optional<Failure>()> cause;
+    // For exit() and MPI_Finalize, with what has gone wrong, if anything.
+    std::function<void(const std::optional<std::string>& trouble)> leave;
+    // For an uncaught exception, whose thrower may still hold any lock that it has thrown under.
+    std::function<void(const std::string& trouble)> leave_without_unwinding;
+  };
 
- private:
-  static inline thread_local int depth_ = 0;
-};
+  ExitPolicy();
+  ~ExitPolicy();
 
-// For the start of MPI_Finalize: leaves a job that is still running, and exits if it has failed,
-// since MPI would wait for ranks that are not coming.
-void BeforeMpiFinalize();
+  ExitPolicy(const ExitPolicy&) = delete;
+  ExitPolicy& operator=(const ExitPolicy&) = delete;
 
-// While this lives, exit() and an uncaught exception call `leave`, with what went wrong, if
-// anything. `who` is such as "rank 3 on node2".
-class ExitHooks {
- public:
-  using Leave = std::function<void(const std::optional<std::string>& trouble)>;
+  // Passes the record's events on to `rankwise run`, and ends a process that is stuck.
+  static FailureRecord::Subscriber Subscriber();
 
-  ExitHooks(std::string who, Leave leave);
-  ~ExitHooks();
-  ExitHooks(const ExitHooks&) = delete;
-  ExitHooks& operator=(const ExitHooks&) = delete;
+  // Call it once MPI and CUDA have started, so that the exit handler runs before theirs.
+  static void Attach(Hooks hooks);
+
+  // For a job that has ended with a failure. The process will not exit with 0, and it calls
+  // `await_peers` first.
+  static void NoteFailedJob(const Failure& cause, std::function<void()> await_peers);
+
+  // Prints the job's failure, if any, and `reason`, and exits with 1 at once. It returns, having
+  // done nothing, only if end_process is off.
+  static void EndProcess(std::string_view reason);
 };
 
 }  // namespace rankwise::internal

@@ -10,7 +10,10 @@
 #include "parallel/cpu/shm/shm_collectives.h"
 #include "parallel/job/deadline.h"
 #include "parallel/job/placement.h"
+#include "parallel/job/process_exit.h"
 #include "parallel/job/single_card.h"
+#include "parallel/transport/exchange.h"
+#include "parallel/transport/mpi/mpi_library.h"
 #include "runtime/gpu.h"
 
 namespace rankwise::internal {
@@ -25,16 +28,19 @@ Ledger::Identity IdentityFrom(const std::optional<Launcher>& launcher) {
   return identity;
 }
 
-// Before MPI is up, only this host's ledgers can tell who is missing.
-std::string DescribeLateStart(const Ledger::Identity& own,
-                              const std::optional<Launcher>& launcher) {
+// Before MPI is up, only this host's ledgers can tell who is missing. `present` holds the ranks
+// that have been seen, and keeps one that has since timed out and gone.
+std::string DescribeLateStart(const Ledger::Identity& own, const std::optional<Launcher>& launcher,
+                              std::set<int>& present) {
   std::string text =
       fmt::format("rank {} on {} is waiting for all ranks to make their Job", own.rank, HostName());
   if (!launcher || launcher->job_id.empty()) return text;
-  std::set<int> present;
   for (const std::unique_ptr<Ledger>& ledger : Ledger::FindAll()) {
     const Ledger::Identity other = ledger->identity();
-    if (std::string_view(other.job) == own.job && ledger->process_state() == ProcessState::kAlive) {
+    if (std::string_view(other.job) != own.job) continue;
+    if (ledger->process_state() == ProcessState::kStopped) {
+      present.erase(other.rank);
+    } else {
       present.insert(other.rank);
     }
   }
@@ -52,35 +58,23 @@ std::string DescribeLateStart(const Ledger::Identity& own,
              : fmt::format("{}\n  not arrived, or frozen: {}", text, DescribeRanks(missing));
 }
 
-// Address space only: pages cost nothing until they are touched.
-std::shared_ptr<Arena> NewArena(int local_size) {
-  constexpr int64_t kSmallest = int64_t{256} << 20;
-  if (local_size == 1 || local_size > ShmCollectives::kMaxNeighbours) return nullptr;
-  const int64_t share = sysconf(_SC_PHYS_PAGES) / local_size * sysconf(_SC_PAGESIZE);
-  auto memory = SharedMemory::Create("rankwise-arena", std::max(share, kSmallest));
-  return memory ? std::make_shared<Arena>(std::move(memory)) : nullptr;
-}
-
 // What a rank can do with its neighbours' memory. A host goes by the least of its ranks.
 enum Reach : char { kNothing = '0', kArenas, kEverything };
 
-Reach MapNeighbours(Startup& startup, const std::vector<RankInfo>& ranks) {
-  const DeviceManager& devices = startup.devices;
-  Reach reach = startup.fabric.arena ? kEverything : kNothing;
+Reach MapNeighbours(const DeviceManager& devices, const std::vector<RankInfo>& ranks,
+                    CpuFabric& fabric, Health::Ledgers& ledgers) {
+  Reach reach = fabric.arena ? kEverything : kNothing;
   for (const int rank : devices.RanksOnHost(devices.placement(devices.rank()).host)) {
+    fabric.crowded |= IsCrowded(ranks, rank);
     if (rank == devices.rank()) continue;
-    if (auto ledger = Ledger::Open(ranks[rank].ledger))
-      startup.neighbours[rank] = std::move(ledger);
-    startup.fabric.crowded |= IsCrowded(ranks, rank);
-    auto arena =
-        reach == kNothing ? nullptr : SharedMemory::Open(ranks[rank].arena, /*writable=*/true);
-    if (!arena) {
+    if (auto ledger = Ledger::Open(ranks[rank].ledger)) ledgers[rank] = std::move(ledger);
+    auto neighbour = reach == kNothing ? nullptr : Neighbour::Open(rank, ranks[rank].arena);
+    if (!neighbour) {
       reach = kNothing;
       continue;
     }
-    const Neighbour& neighbour =
-        startup.fabric.neighbours.try_emplace(rank, rank, std::move(arena)).first->second;
-    if (reach == kEverything && !neighbour.KernelCanCopy()) reach = kArenas;
+    if (reach == kEverything && !neighbour->KernelCanCopy()) reach = kArenas;
+    fabric.neighbours[rank] = std::move(neighbour);
   }
   return reach;
 }
@@ -95,87 +89,102 @@ std::string BindDevice(const RankInfo& own) {
   }
 }
 
-void MeetRanks(Startup& startup, const std::optional<Launcher>& launcher) {
-  const mpi::Session* const session = startup.fabric.session.get();
-  const auto all_gather = [&](const std::string& text) {
-    return session != nullptr ? session->AllGather(text) : std::vector{text};
-  };
-  const int rank = session != nullptr ? session->rank() : 0;
-  const int size = session != nullptr ? session->size() : 1;
+// Returns the ledgers of this rank's neighbours.
+Health::Ledgers MeetRanks(Startup& startup, const Ledger& ledger,
+                          const std::optional<Launcher>& launcher) {
+  CpuFabric& fabric = *startup.fabric;
+  Transport* const transport = fabric.transport.get();
+  const Transport::Position position =
+      transport != nullptr ? transport->position() : Transport::Position();
+
   // A job on part of a launch shares its host's GPUs with the other parts.
-  const bool partial = launcher && launcher->local_rank && launcher->size > size;
-  RankInfo own = DescribeThisRank(partial              ? *launcher->local_rank
-                                  : session != nullptr ? session->local_rank()
-                                                       : 0);
-  if (session != nullptr) {
-    own.host_leader = session->host_leader();
-    if (GetContext().shared_memory) startup.fabric.arena = NewArena(session->local_size());
+  const bool partial = launcher && launcher->local_rank && launcher->size > position.size;
+  RankInfo own = DescribeThisRank(partial ? *launcher->local_rank : position.local_rank);
+  own.host_leader = position.host_leader;
+  if (GetContext().shared_memory && position.local_size > 1 &&
+      position.local_size <= ShmCollectives::kMaxNeighbours) {
+    fabric.arena = Arena::Create();
   }
-  own.ledger = startup.ledger->address();
-  if (startup.fabric.arena) own.arena = startup.fabric.arena->memory().address();
+  own.ledger = ledger.address();
+  if (fabric.arena) own.arena = fabric.arena->address();
 
   std::vector<RankInfo> ranks;
-  for (const std::string& bytes : all_gather(Encode(own))) ranks.push_back(DecodeRankInfo(bytes));
-  startup.devices.Init(CheckPlacements(ranks), rank);
+  for (const std::string& bytes : AllGatherTexts(transport, Encode(own)))
+    ranks.push_back(DecodeRankInfo(bytes));
+  startup.devices.Init(CheckPlacements(ranks), position.rank);
   startup.location = own.on_gpu ? Location::kGpu : Location::kCpu;
-  startup.fabric.crowded = IsCrowded(ranks, rank);
 
   // Each rank's outcome is its reach, then any error of its device.
+  Health::Ledgers ledgers;
+  const Reach own_reach = MapNeighbours(startup.devices, ranks, fabric, ledgers);
   const std::vector<std::string> outcomes =
-      all_gather(static_cast<char>(MapNeighbours(startup, ranks)) + BindDevice(own));
+      AllGatherTexts(transport, static_cast<char>(own_reach) + BindDevice(own));
   std::map<int, Reach> reach_of_host;
-  for (int other = 0; other < size; ++other) {
+  for (int other = 0; other < position.size; ++other) {
     ranks[other].error = outcomes[other].substr(1);
     Reach& reach = reach_of_host.try_emplace(ranks[other].host_leader, kEverything).first->second;
     reach = std::min(reach, static_cast<Reach>(outcomes[other].front()));
   }
   CheckPlacements(ranks);
-  for (int other = 0; other < size; ++other) {
+
+  for (int other = 0; other < position.size; ++other) {
     const int leader = ranks[other].host_leader;
-    startup.fabric.island.push_back(reach_of_host[leader] == kNothing ? other : leader);
+    fabric.first_neighbour.push_back(reach_of_host[leader] == kNothing ? other : leader);
   }
-  if (reach_of_host[own.host_leader] == kEverything) startup.fabric.arena->AllowKernelCopies();
+  fabric.kernel_copies = reach_of_host[own.host_leader] == kEverything;
   if (reach_of_host[own.host_leader] == kNothing) {
-    startup.fabric.arena = nullptr;
-    startup.fabric.neighbours.clear();
+    fabric.arena = nullptr;
+    fabric.neighbours.clear();
   }
-  if (own.on_gpu && own.single_card && rank == 0 && size > 1) {
+  SetJobSeed(ranks.front().seed);
+  if (own.on_gpu && own.single_card && position.rank == 0 && position.size > 1) {
     Log(Message("single-card test mode: ranks share a GPU, so timings mean nothing"));
   }
+  return ledgers;
 }
 
 }  // namespace
 
-Startup StartUp(std::optional<MPI_Comm> adopted) {
-  const Context context = GetContext();
+Startup StartUp(const Connector& connect) {
+  const bool single_card = GetContext().single_card;
   const std::optional<Launcher> launcher = FindLauncher();
   Ledger::Identity identity = IdentityFrom(launcher);
-  Startup startup;
-  startup.ledger = std::make_unique<Ledger>(identity);
-  if (context.single_card) PrepareSingleCardMode(launcher);
+  auto ledger = std::make_unique<Ledger>(identity);
+  if (single_card) PrepareSingleCardMode(launcher);
 
   // Under mpirun even one rank starts MPI, so that a program behaves alike at any size.
   const bool launched =
       launcher && (launcher->may_be_mpi ? launcher->size != 1 || launcher->name == "mpirun"
                                         : launcher->size > 1);
-  std::optional<Deadline> watchdog;
-  if (adopted || launched || mpi::Session::IsRunning()) {
-    watchdog.emplace(context.warn_after, context.timeout,
-                     [=] { return DescribeLateStart(identity, launcher); });
-    startup.fabric.session = std::make_unique<mpi::Session>(adopted, launcher);
+  Startup startup;
+  startup.fabric = std::make_shared<CpuFabric>();
+  std::shared_ptr<Transport>& transport = startup.fabric->transport;
+  std::optional<Deadline> deadline;
+  if (connect || launched || mpi::IsRunning()) {
+    deadline.emplace([=, present = std::make_shared<std::set<int>>()] {
+      return DescribeLateStart(identity, launcher, *present);
+    });
+    transport = connect ? connect() : mpi::ConnectWorld(launcher);
+    startup.fabric->tags.emplace(transport->max_tag());
   }
+  Health::Ledgers neighbours;
   try {
-    MeetRanks(startup, launcher);
+    neighbours = MeetRanks(startup, *ledger, launcher);
   } catch (const Error&) {
-    if (startup.fabric.session) startup.fabric.session->End();
+    if (transport) transport->Disconnect();
     throw;
   }
+
   identity.rank = startup.devices.rank();
   identity.size = startup.devices.size();
   identity.device_id = startup.devices.placement(identity.rank).device_id;
   identity.on_gpu = startup.location == Location::kGpu ? 1 : 0;
-  startup.ledger->set_identity(identity);
-  startup.ledger->set_phase(Phase::kRunning);
+  ledger->set_identity(identity);
+  ledger->set_phase(Phase::kRunning);
+  startup.health = std::make_shared<Health>(
+      Health::Parts{startup.devices, std::move(ledger), std::move(neighbours), transport,
+                    startup.fabric->crowded ? Backoff::Style::kYield : Backoff::Style::kSpin,
+                    ExitPolicy::Subscriber()});
   return startup;
 }
 

@@ -1,26 +1,26 @@
 #pragma once
 
-#include <mpi.h>
-
+#include <functional>
 #include <memory>
-#include <optional>
 
 #include "parallel/cpu/cpu_fabric.h"
 #include "parallel/health/health.h"
 
 namespace rankwise::internal {
 
+// Connects the ranks of a job that is not simply those of the launch.
+using Connector = std::function<std::shared_ptr<Transport>()>;
+
 // What the ranks settle before there is any group.
 struct Startup {
-  std::unique_ptr<Ledger> ledger;
-  Health::Neighbours neighbours;
-  CpuFabric fabric;
+  std::shared_ptr<CpuFabric> fabric;
+  std::shared_ptr<Health> health;
   DeviceManager devices;
   Location location = Location::kCpu;
 };
 
-// Starts or adopts MPI, places the ranks, binds this one's device and shares memory within the
-// host. What it throws, it throws on every rank.
-Startup StartUp(std::optional<MPI_Comm> adopted);
+// Connects the ranks, places them, binds this one's device and shares memory within the host. What
+// it throws, it throws on every rank. `connect` may be null.
+Startup StartUp(const Connector& connect);
 
 }  // namespace rankwise::internal

@@ -1,32 +1,37 @@
 #include "parallel/order/transfer_lane.h"
 
-#include <algorithm>
-
-#include "parallel/health/call_error.h"
-#include "parallel/job/process_exit.h"
+#include "runtime/running_time.h"
 
 namespace rankwise::internal {
 
-TransferLane::TransferLane(GroupStatus& watch, CpuBackend& host) : watch_(watch), host_(host) {}
+TransferLane::TransferLane(std::shared_ptr<GroupStatus> status, std::unique_ptr<CpuBackend> backend)
+    : Lane(std::move(status)), backend_(std::move(backend)) {
+  this->status().set_overlaps();
+}
 
-std::optional<uint64_t> TransferLane::Start(std::span<CallData> calls,
-                                            std::unique_ptr<Observation> observation) {
-  const std::lock_guard lock(mutex_);
-  if (stopped_) return std::nullopt;
-  if (!worker_)
-    worker_.emplace("rankwise-group", [this](HelperThread& thread) { RunWorker(thread); });
+uint64_t TransferLane::Start(std::span<CallData> calls, Stream /*stream*/,
+                             std::unique_ptr<Observation> observation) {
+  const Lock lock(mutex_);
+  if (status().closed()) status().ThrowClosed();
+  if (!worker_) {
+    worker_ = std::make_unique<HelperThread>("rankwise-group",
+                                             [this](HelperThread& thread) { RunWorker(thread); });
+  }
   const uint64_t number = started_++;
-  Open& open = open_[number];
-  open.calls = {std::move_iterator(calls.begin()), std::move_iterator(calls.end())};
-  open.observation = std::move(observation);
+  const auto entry = pending_.try_emplace(pending_.end(), number);
+  Pending& call = entry->second;
+  call.calls = {std::move_iterator(calls.begin()), std::move_iterator(calls.end())};
+  call.observation = std::move(observation);
   try {
-    if (!watch_.failed()) {
-      if (open.observation) open.observation->Issue();
-      TakeSnapshots(open.calls, {});
-      host_.PostTransfers(open.calls, open.transfers, watch_);
+    if (!status().failed() && !error_) {
+      if (call.observation) call.observation->Issue();
+      TakeSnapshots(call.calls, {});
+      backend_->StartTransfers(call.calls, call.transfers, status());
+      for (Transfer& transfer : call.transfers) transfer.owner = number;
+      if (call.transfers.empty()) End(entry, Outcome::kComplete);  // Its only peer is this rank.
     }
   } catch (const std::exception& error) {
-    Fail(error);
+    error_.emplace(status(), call.calls.front().signature, error);
   }
   Advance();
   worker_->Announce();
@@ -34,84 +39,113 @@ std::optional<uint64_t> TransferLane::Start(std::span<CallData> calls,
 }
 
 void TransferLane::Advance() {
-  if (open_.empty()) return;
-  if (watch_.failed()) return GiveUpAll();
+  if (pending_.empty()) return;
   try {
-    // A call whose only peer is this rank is complete without any progress.
-    bool advanced = open_.rbegin()->second.transfers.empty();
-    while (host_.AdvanceTransfers(watch_)) advanced = true;
-    if (!advanced) return;
-    std::erase_if(open_, [](const auto& entry) {
-      const Open& open = entry.second;
-      const bool complete = std::ranges::all_of(open.transfers, &Transfer::done);
-      if (complete && open.observation) open.observation->Complete();
-      return complete;
-    });
+    while (!error_ && !status().failed() && backend_->AdvanceTransfers(status(), finished_)) {
+    }
   } catch (const std::exception& error) {
-    Fail(error);
+    error_.emplace(status(), pending_.begin()->second.calls.front().signature, error);
   }
+  CompleteFinished();  // A call that has completed just before another failed has its data.
+  if (error_ || status().failed()) GiveUp();
 }
 
-void TransferLane::Fail(const std::exception& error) {
-  FailByCall(watch_, open_.begin()->second.calls.front().signature, error);
-  GiveUpAll();
-}
-
-void TransferLane::GiveUpAll() {
-  host_.Abandon();
-  watch_.set_interrupted();
-  for (const auto& [number, open] : open_) {
-    // One that has completed just before another failed has its data.
-    if (open.transfers.empty() || !std::ranges::all_of(open.transfers, &Transfer::done))
-      failed_.insert(number);
+void TransferLane::CompleteFinished() {
+  for (const Transfer* transfer : finished_) {
+    const auto call = pending_.find(transfer->owner);
+    if (++call->second.finished == call->second.transfers.size()) End(call, Outcome::kComplete);
   }
-  open_.clear();
+  finished_.clear();
 }
 
-bool TransferLane::HasEnded(uint64_t number) {
+// Fails the pending calls, once the cause is known and their buffers are back.
+void TransferLane::GiveUp() {
+  if (!std::exchange(abandoned_, true)) {
+    std::vector<TensorView> outputs;
+    for (const auto& [number, call] : pending_) {
+      for (const CallData& transfer : call.calls) outputs.push_back(transfer.output);
+    }
+    backend_->Abandon(std::move(outputs));
+  }
+  if ((error_ && !error_->FailGroup()) || !backend_->HasLetGo(status().health())) return;
+  while (!pending_.empty()) End(pending_.begin(), Outcome::kFailed);
+}
+
+void TransferLane::End(PendingCalls::iterator call, Outcome outcome) {
+  const uint64_t number = call->first;
+  if (outcome == Outcome::kFailed) {
+    status().incident().cut_short = true;
+    failed_.insert(number);
+  } else if (call->second.observation) {
+    call->second.observation->Complete();
+  }
+  if (call->second.deadline) awaited_.erase({*call->second.deadline, number});
+  polled_.erase(number);
+  pending_.erase(call);
+  SubmitCallbacks(number);
+}
+
+Lane::Outcome TransferLane::Progress(uint64_t number) {
   const InsideCall inside;
-  const std::lock_guard lock(mutex_);
-  if (open_.contains(number)) Advance();
-  return !open_.contains(number);
+  const Lock lock(mutex_);
+  if (pending_.contains(number)) Advance();
+  if (pending_.contains(number)) return Outcome::kPending;
+  return failed_.contains(number) ? Outcome::kFailed : Outcome::kComplete;
 }
 
-bool TransferLane::HasFailed(uint64_t number) const {
-  const std::lock_guard lock(mutex_);
-  return failed_.contains(number);
+bool TransferLane::IsIdle() {
+  const Lock lock(mutex_);
+  return pending_.empty();
 }
 
-bool TransferLane::IsIdle() const {
-  const std::lock_guard lock(mutex_);
-  return open_.empty();
+void TransferLane::NoteAwaited(uint64_t number) {
+  const auto call = pending_.find(number);
+  if (call == pending_.end() || call->second.deadline) return;
+  call->second.deadline = RunningTime() + call->second.calls.front().timeout;
+  awaited_.emplace(*call->second.deadline, number);
+}
+
+void TransferLane::NotePoll(uint64_t number) {
+  const Lock lock(mutex_);
+  if (pending_.contains(number)) polled_.insert(number);
+}
+
+void TransferLane::Expect(uint64_t number) {
+  const Lock lock(mutex_);
+  if (!pending_.contains(number)) return SubmitCallbacks(number);
+  polled_.insert(number);
 }
 
 void TransferLane::Await(uint64_t number) {
-  for (Backoff backoff(watch_.health().style()); !backoff.Pause();) {
-    if (HasEnded(number)) return;
-  }
-  std::unique_lock lock(mutex_);
-  const auto entry = long_awaited_.insert(number);
+  const auto has_ended = [&] { return Progress(number) != Outcome::kPending; };
+  Backoff backoff(status().health().style());
+  do {
+    if (has_ended()) return;
+  } while (!backoff.Pause());
+  Lock lock(mutex_);
+  NoteAwaited(number);
   lock.unlock();
-  AwaitEarlierCalls(watch_.health(), &watch_, [&] { return HasEnded(number); });
-  lock.lock();
-  long_awaited_.erase(entry);
+  PollUntil(status().health(), &status(), {}, has_ended);
 }
 
-void TransferLane::AwaitAll() {
-  const uint64_t end = started_;
-  for (std::unique_lock lock(mutex_); !open_.empty() && open_.begin()->first < end; lock.lock()) {
-    const uint64_t oldest = open_.begin()->first;
+void TransferLane::Drain() {
+  Lock lock(mutex_);
+  for (const uint64_t end = started_; !pending_.empty() && pending_.begin()->first < end;) {
+    const uint64_t oldest = pending_.begin()->first;
     lock.unlock();
     Await(oldest);
+    lock.lock();
   }
 }
 
-void TransferLane::Stop() {
-  std::unique_lock lock(mutex_);
-  stopped_ = true;
+void TransferLane::Close(std::optional<CallSite> site) {
+  Drain();
+  Lock lock(mutex_);
+  std::unique_ptr<HelperThread> worker = std::move(worker_);
+  const std::unique_ptr<CpuBackend> backend = std::move(backend_);
   lock.unlock();
-  AwaitAll();
-  worker_.reset();
+  worker.reset();  // From here on, this thread writes the ledger.
+  backend->Close(status(), site);
 }
 
 void TransferLane::RunWorker(HelperThread& thread) {
@@ -122,39 +156,48 @@ void TransferLane::RunWorker(HelperThread& thread) {
 }
 
 std::optional<uint64_t> TransferLane::CallToShow() const {
-  for (const uint64_t number : long_awaited_) {
-    if (open_.contains(number)) return number;
-  }
-  return open_.empty() ? std::nullopt : std::optional(open_.begin()->first);
+  if (!awaited_.empty()) return awaited_.begin()->second;
+  if (!polled_.empty()) return *polled_.rbegin();
+  return pending_.empty() ? std::nullopt : std::optional(pending_.begin()->first);
 }
 
-// Moves all calls on, for as long as the same one is to be shown and needs the same of its peers.
+std::vector<Need> TransferLane::NeedsOf(uint64_t number) const {
+  std::vector<Need> needs;
+  for (const Transfer& transfer : pending_.at(number).transfers) {
+    if (!transfer.done) needs.push_back(NeedOf(transfer));
+  }
+  return needs;
+}
+
+// Moves all calls on, for as long as the same one is to be shown and none of its transfers ends.
 void TransferLane::ShowOneCall() {
-  std::unique_lock lock(mutex_);
+  Lock lock(mutex_);
   const std::optional<uint64_t> shown = CallToShow();
   if (!shown) return;
-  const CallData& call = open_.at(*shown).calls.front();
-  watch_.BeginCall(call.signature, call.site);
-  const auto current_needs = [&] {
-    std::vector<Need> needs;
-    for (const Transfer& transfer : open_.at(*shown).transfers) {
-      if (!transfer.done) needs.push_back(NeedOf(transfer));
-    }
-    return needs;
-  };
-  std::vector<Need> needs = current_needs();
+  // The monitor's clock starts anew, so a call that was shown before gets what is left of its time.
+  const Pending& call = pending_.at(*shown);
+  const CallData& first = call.calls.front();
+  status().BeginCall(first.signature, first.site,
+                     call.deadline ? *call.deadline - RunningTime() : first.timeout);
+  const size_t finished = call.finished;
   lock.unlock();
+
+  const auto needs = [&] {
+    const Lock asking(mutex_);
+    return pending_.contains(*shown) ? NeedsOf(*shown) : std::vector<Need>();
+  };
   const auto has_changed = [&] {
-    const std::lock_guard polling(mutex_);
+    const Lock polling(mutex_);
     Advance();
-    return CallToShow() != shown || current_needs() != needs;
+    if (polled_.contains(*shown)) status().NotePoll();
+    return CallToShow() != shown || pending_.at(*shown).finished != finished;
   };
   try {
-    Waiter(watch_, Backoff::Style::kSleep).UntilAny([&] { return needs; }, has_changed);
+    Waiter(status(), Backoff::Style::kSleep, kNoDemand).UntilAny(needs, has_changed);
   } catch (const Error&) {  // The group has failed, which ends the calls.
-    has_changed();
+    PollUntil(status().health(), &status(), kNoDemand, has_changed);
   }
-  watch_.EndCall();
+  status().EndCall();
 }
 
 }  // namespace rankwise::internal

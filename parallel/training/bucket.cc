@@ -4,7 +4,6 @@
 #include <cstring>
 
 #include "parallel/training/kernels.h"
-#include "rankwise/context/error.h"
 #include "runtime/gpu.h"
 #include "runtime/gpu_tools.h"
 #include "runtime/observe/recording.h"
@@ -61,8 +60,11 @@ void Bucket::Fill(int member, bool with_zeros, Stream stream) {
   ++filled_;
 }
 
-void Bucket::Start(const Communicator& group, ReduceOp op, bool overlaps, CallSite site) {
-  if (!on_gpu() && !overlaps) return group.AllReduce(values_, {.op = op}, site);
+void Bucket::Start(const Communicator& group, int number, ReduceOp op, bool overlaps,
+                   CallSite site) {
+  Call call = Call::AllReduce(values_, {.op = op}, site);
+  call.signature.tag = number;
+  if (!on_gpu() && !overlaps) return group.Run(std::move(call), {});
   const Stream stream = on_gpu() ? streams_.back() : Stream();
   for (const Stream other : streams_) {
     if (other != stream) gpu::Order(other, stream);
@@ -70,7 +72,7 @@ void Bucket::Start(const Communicator& group, ReduceOp op, bool overlaps, CallSi
   if (on_gpu() && !in_place()) {
     gpu::CopySegments(Direction::kIntoBucket, gradients_, segments_, room_, stream);
   }
-  work_ = group.AllReduceAsync(values_, {.op = op, .stream = stream}, site);
+  work_ = group.Start(std::move(call), stream);
 }
 
 void Bucket::Finish(Stream stream) {
@@ -91,13 +93,6 @@ void Bucket::Clear() {
   work_ = {};
   filled_ = 0;
   streams_.clear();
-}
-
-void Bucket::Settle() const {
-  try {
-    if (!on_gpu()) work_.Wait();
-  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the group's next call throws it too.
-  }
 }
 
 }  // namespace rankwise::internal

@@ -16,13 +16,12 @@ class Bucket {
   // Takes a member's values, or zeros, as `stream` leaves them.
   void Fill(int member, bool with_zeros, Stream stream);
   bool full() const { return filled_ == gradients_.size(); }
-  // Unless `overlaps`, a call on the CPU runs on this thread, which is quicker.
-  void Start(const Communicator& group, ReduceOp op, bool overlaps, CallSite site);
+  // Unless `overlaps`, a call on the CPU runs on this thread, which is quicker. `number` counts
+  // from 1, and keeps the call from being taken for any other.
+  void Start(const Communicator& group, int number, ReduceOp op, bool overlaps, CallSite site);
   // Gives the gradients their results, and empties the bucket.
   void Finish(Stream stream);
   void Clear();
-  // Returns once no call on the CPU uses the gradients, and throws nothing.
-  void Settle() const;
 
  private:
   bool in_place() const { return room_.size() == 0; }

@@ -4,6 +4,8 @@
 #include <map>
 
 #include "context/log.h"
+#include "parallel/call/signature.h"
+#include "parallel/group/group_state.h"
 #include "parallel/training/agreement.h"
 #include "parallel/training/bucket.h"
 #include "runtime/gpu_tools.h"
@@ -78,7 +80,11 @@ class GradientBuckets::State : public std::enable_shared_from_this<State> {
  public:
   State(const Communicator& group, const std::vector<TensorView>& gradients,
         const BucketOptions& options, CallSite site)
-      : group_(group), op_(options.op), site_(site), entries_(gradients.size()) {
+      : group_(group),
+        op_(options.op),
+        unmarked_is_unused_(options.unmarked_is_unused),
+        site_(site),
+        entries_(gradients.size()) {
     CheckArguments(gradients, options);
     std::vector<std::string> facts = {
         fmt::format("the operator is {}, and bucket_bytes is {}", Name(op_),
@@ -98,10 +104,11 @@ class GradientBuckets::State : public std::enable_shared_from_this<State> {
       }
       buckets_.emplace_back(group, std::move(members));
     }
+    if (!std::ranges::all_of(buckets_, &Bucket::on_gpu)) twin_ = group.state().NewTwin(site);
   }
 
   ~State() {
-    for (const Bucket& bucket : buckets_) bucket.Settle();
+    if (twin_ && !internal::in_forked_child) group_.state().CloseTwin(twin_, site_);
   }
 
   void Mark(int index, bool has_value, Stream stream) {
@@ -114,6 +121,7 @@ class GradientBuckets::State : public std::enable_shared_from_this<State> {
       Throw<RuntimeError>("GradientBuckets: gradient {} is marked twice in one pass", index);
     }
     Take(entry, has_value, stream);
+    entry.marked_in_round = true;
     // By the time the last is full, the pass has nothing left for the CPU to overlap it with.
     const int early = bucket_count() - (buckets_.empty() || buckets_.back().on_gpu() ? 0 : 1);
     while (started_ < early && buckets_[started_].full()) StartNext(/*overlaps=*/true);
@@ -121,6 +129,7 @@ class GradientBuckets::State : public std::enable_shared_from_this<State> {
 
   void Finish(Stream stream) {
     EnterPass();
+    if (!accumulating_ && !unmarked_is_unused_) RequireMarks();
     for (Entry& entry : entries_) {
       if (!entry.marked) Take(entry, /*has_value=*/false, stream);
     }
@@ -150,13 +159,30 @@ class GradientBuckets::State : public std::enable_shared_from_this<State> {
   struct Entry {
     int bucket = -1;  // An empty gradient is in none.
     int member = 0;
-    bool marked = false;     // In this pass.
-    bool has_value = false;  // From any pass since the last average.
+    bool marked = false;           // In this pass.
+    bool marked_in_round = false;  // By the program, in any pass since the last average.
+    bool has_value = false;        // From any pass since the last average.
   };
+
+  void RequireMarks() const {
+    const auto is_forgotten = [](const Entry& entry) {
+      return !entry.marked_in_round && entry.bucket >= 0;
+    };
+    const auto first = std::ranges::find_if(entries_, is_forgotten);
+    if (first == entries_.end()) return;
+    const int64_t others = std::count_if(std::next(first), entries_.end(), is_forgotten);
+    Throw<RuntimeError>(
+        "GradientBuckets at {}: gradient {}{} got no mark on rank {}. Call MarkReady or MarkUnused "
+        "for each, or set unmarked_is_unused",
+        internal::DescribeSite(internal::CallRecord({}, site_)), first - entries_.begin(),
+        others > 0 ? fmt::format(" and {} more", others) : "",
+        group_.group().ToWorldRank(group_.rank()));
+  }
 
   void EndPass(bool round_goes_on) {
     for (Entry& entry : entries_) {
       entry.marked = false;
+      entry.marked_in_round &= round_goes_on;
       entry.has_value &= round_goes_on;
     }
     accumulating_streams_.clear();
@@ -205,12 +231,24 @@ class GradientBuckets::State : public std::enable_shared_from_this<State> {
   }
 
   void StartNext(bool overlaps) {
-    buckets_[started_].Start(group_, op_, overlaps, site_);
+    Bucket& bucket = buckets_[started_];
+    if (twin_) twin_->status().set_timeout(group_.timeout());
+    try {
+      group_.state().RequireUsable();
+      bucket.Start(bucket.on_gpu() ? group_ : Communicator(twin_), started_ + 1, op_, overlaps,
+                   site_);
+    } catch (const Error&) {
+      // The earlier buckets must have given their gradients back before the program is told.
+      if (twin_ && twin_->status().failed()) twin_->Drain();
+      throw;
+    }
     ++started_;
   }
 
   const Communicator group_;
+  std::shared_ptr<internal::GroupState> twin_;  // For the buckets on the CPU.
   const ReduceOp op_;
+  const bool unmarked_is_unused_;
   const CallSite site_;
   std::vector<std::shared_ptr<internal::Storage>> owners_;
   std::vector<Entry> entries_;

@@ -7,6 +7,7 @@
 #include "context/log.h"
 #include "ops/randperm_plan.h"
 #include "parallel/call/signature.h"
+#include "parallel/group/group_state.h"
 #include "rankwise/ops/randperm.h"
 #include "rankwise/ops/range.h"
 #include "runtime/gpu_tools.h"
@@ -94,8 +95,17 @@ DistributedSampler::DistributedSampler(const Communicator& group, int64_t items,
     Throw<ValueError>("with drop_last, {} items make no batch of {}", items, batch_size_);
   }
   if (state_.shuffle && !options.seed) {
-    state_.seed = internal::DrawSeed();  // On every rank, which keeps their generators in step.
-    group.Broadcast(std::span(&state_.seed, 1), {.root = 0}, site);
+    internal::DrawSeed();  // A sampler counts as one draw of the process's generator.
+    state_.seed = internal::JobSeed();
+    // Ranks may have set seeds of their own since the job started. Only a group of all ranks can
+    // settle that for the whole job.
+    if (group.size() == group.state().status().health().devices().size()) {
+      group.Broadcast(std::span(&state_.seed, 1), {.root = 0}, site);
+    } else {
+      RequireAgreement(
+          group, {{"default seed, which follows the context's; pass the sampler one", state_.seed}},
+          site);
+    }
   }
 }
 

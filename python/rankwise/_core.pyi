@@ -1,5 +1,5 @@
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import timedelta
 from typing import Any, Final, Literal, Protocol, SupportsIndex, TypeAlias, TypeVar, final, overload
 
@@ -14,6 +14,7 @@ Stream: TypeAlias = object  # A stream of PyTorch, CuPy or cuda.core, a handle, 
 _Counts: TypeAlias = Sequence[int] | NDArray[Any] | None
 _DType: TypeAlias = object  # A name, or a dtype of NumPy or PyTorch.
 _Integers: TypeAlias = SupportsIndex | Iterable[SupportsIndex]
+_Timeout: TypeAlias = float | timedelta | None
 _Number = TypeVar("_Number", bool, int, float)
 
 __version__: Final[str]
@@ -29,6 +30,9 @@ def reset_context() -> None:
 
 def skip_frames_in(path: str | os.PathLike[str]) -> None:
     """Has reports name the caller of the code in a folder or file, rather than that code."""
+
+def python_is_ending() -> bool:
+    """Whether Rankwise's threads have stopped running callbacks, because the interpreter ends."""
 
 def synchronize(stream: Stream = None) -> None:
     """Blocks until the stream is idle and its collectives are verified. None is CUDA's default."""
@@ -90,13 +94,18 @@ class Tensor:
     def __dlpack_device__(self) -> tuple[int, int]: ...
 
 class Work:
-    """An asynchronous call. Each method raises its error. Dropping it neither waits nor cancels."""
+    """An asynchronous call. Its waits raise its error. Dropping it neither waits nor cancels."""
 
     def wait(self, stream: Stream = None) -> None:
         """On the CPU, blocks. On the GPU, orders `stream`, by default the current one, after it."""
     def synchronize(self) -> None:
         """Blocks until the call is complete and verified."""
+    def wait_for(self, limit: float | timedelta) -> bool:
+        """The same for at most `limit`. If it returns False, the call goes on."""
+
     def is_complete(self) -> bool: ...
+    def on_end(self, callback: Callable[[], object]) -> None:
+        """Has a thread of Rankwise's run `callback` once the call has completed or failed."""
 
 class Call:
     """One call of a batch. Each function mirrors Communicator's of the same name."""
@@ -134,15 +143,15 @@ class Call:
         recv_counts: _Counts = None,
     ) -> Call: ...
     @staticmethod
-    def send(input: Array, *, peer: int) -> Call: ...
+    def send(input: Array, *, peer: int, tag: int = 0) -> Call: ...
     @staticmethod
-    def recv(output: Array, *, peer: int) -> Call: ...
+    def recv(output: Array, *, peer: int, tag: int = 0) -> Call: ...
 
 class Communicator:
     """A group's collectives. Every member makes the same calls in the same order.
 
     Roots and peers are ranks within the group. `op` is sum, product, min, max or average. `counts`
-    gives the elements of each rank's part.
+    gives the elements of each rank's part. `timeout` takes the place of the group's for one call.
     """
 
     @property
@@ -160,11 +169,23 @@ class Communicator:
     @timeout.setter
     def timeout(self, value: float | timedelta) -> None: ...
     def all_reduce(
-        self, input: Array, output: Array | None = None, *, op: str = "sum", stream: Stream = None
+        self,
+        input: Array,
+        output: Array | None = None,
+        *,
+        op: str = "sum",
+        stream: Stream = None,
+        timeout: _Timeout = None,
     ) -> None:
         """Every rank gets the reduction of all inputs. With no output it runs in place."""
     def all_reduce_async(
-        self, input: Array, output: Array | None = None, *, op: str = "sum", stream: Stream = None
+        self,
+        input: Array,
+        output: Array | None = None,
+        *,
+        op: str = "sum",
+        stream: Stream = None,
+        timeout: _Timeout = None,
     ) -> Work: ...
     def reduce(
         self,
@@ -174,6 +195,7 @@ class Communicator:
         root: int,
         op: str = "sum",
         stream: Stream = None,
+        timeout: _Timeout = None,
     ) -> None:
         """The root gets the reduction, in place if there is no output."""
     def reduce_async(
@@ -184,13 +206,26 @@ class Communicator:
         root: int,
         op: str = "sum",
         stream: Stream = None,
+        timeout: _Timeout = None,
     ) -> Work: ...
     def broadcast(
-        self, input: Array | None, output: Array | None = None, *, root: int, stream: Stream = None
+        self,
+        input: Array | None,
+        output: Array | None = None,
+        *,
+        root: int,
+        stream: Stream = None,
+        timeout: _Timeout = None,
     ) -> None:
         """Every rank gets the root's input, in place if there is no output."""
     def broadcast_async(
-        self, input: Array | None, output: Array | None = None, *, root: int, stream: Stream = None
+        self,
+        input: Array | None,
+        output: Array | None = None,
+        *,
+        root: int,
+        stream: Stream = None,
+        timeout: _Timeout = None,
     ) -> Work: ...
     def all_gather(
         self,
@@ -199,6 +234,7 @@ class Communicator:
         *,
         counts: _Counts = None,
         stream: Stream = None,
+        timeout: _Timeout = None,
     ) -> None:
         """Every rank gets all inputs. With no output, `input` has a part for each rank."""
     def all_gather_async(
@@ -208,6 +244,7 @@ class Communicator:
         *,
         counts: _Counts = None,
         stream: Stream = None,
+        timeout: _Timeout = None,
     ) -> Work: ...
     def gather(
         self,
@@ -217,6 +254,7 @@ class Communicator:
         root: int,
         counts: _Counts = None,
         stream: Stream = None,
+        timeout: _Timeout = None,
     ) -> None:
         """The root gets all inputs, in rank order."""
     def gather_async(
@@ -227,6 +265,7 @@ class Communicator:
         root: int,
         counts: _Counts = None,
         stream: Stream = None,
+        timeout: _Timeout = None,
     ) -> Work: ...
     def scatter(
         self,
@@ -236,6 +275,7 @@ class Communicator:
         root: int,
         counts: _Counts = None,
         stream: Stream = None,
+        timeout: _Timeout = None,
     ) -> None:
         """Each rank gets its part of the root's input."""
     def scatter_async(
@@ -246,6 +286,7 @@ class Communicator:
         root: int,
         counts: _Counts = None,
         stream: Stream = None,
+        timeout: _Timeout = None,
     ) -> Work: ...
     def reduce_scatter(
         self,
@@ -255,6 +296,7 @@ class Communicator:
         op: str = "sum",
         counts: _Counts = None,
         stream: Stream = None,
+        timeout: _Timeout = None,
     ) -> None:
         """Each rank gets its part of the reduction."""
     def reduce_scatter_async(
@@ -265,6 +307,7 @@ class Communicator:
         op: str = "sum",
         counts: _Counts = None,
         stream: Stream = None,
+        timeout: _Timeout = None,
     ) -> Work: ...
     def all_to_all(
         self,
@@ -274,6 +317,7 @@ class Communicator:
         send_counts: _Counts = None,
         recv_counts: _Counts = None,
         stream: Stream = None,
+        timeout: _Timeout = None,
     ) -> None:
         """Part j of rank i's input becomes part i of rank j's output."""
     def all_to_all_async(
@@ -284,13 +328,46 @@ class Communicator:
         send_counts: _Counts = None,
         recv_counts: _Counts = None,
         stream: Stream = None,
+        timeout: _Timeout = None,
     ) -> Work: ...
-    def send(self, input: Array, *, peer: int, stream: Stream = None) -> None:
+    def send(
+        self,
+        input: Array,
+        *,
+        peer: int,
+        tag: int = 0,
+        stream: Stream = None,
+        timeout: _Timeout = None,
+    ) -> None:
         """Sends to the peer's matching recv."""
-    def send_async(self, input: Array, *, peer: int, stream: Stream = None) -> Work: ...
-    def recv(self, output: Array, *, peer: int, stream: Stream = None) -> None:
+    def send_async(
+        self,
+        input: Array,
+        *,
+        peer: int,
+        tag: int = 0,
+        stream: Stream = None,
+        timeout: _Timeout = None,
+    ) -> Work: ...
+    def recv(
+        self,
+        output: Array,
+        *,
+        peer: int,
+        tag: int = 0,
+        stream: Stream = None,
+        timeout: _Timeout = None,
+    ) -> None:
         """Receives from the peer's matching send."""
-    def recv_async(self, output: Array, *, peer: int, stream: Stream = None) -> Work: ...
+    def recv_async(
+        self,
+        output: Array,
+        *,
+        peer: int,
+        tag: int = 0,
+        stream: Stream = None,
+        timeout: _Timeout = None,
+    ) -> Work: ...
     def send_recv(
         self,
         input: Array,
@@ -299,6 +376,7 @@ class Communicator:
         to: int,
         source: int,
         stream: Stream = None,
+        timeout: _Timeout = None,
     ) -> None:
         """Sends and receives at once, in place if there is no output."""
     def send_recv_async(
@@ -309,13 +387,18 @@ class Communicator:
         to: int,
         source: int,
         stream: Stream = None,
+        timeout: _Timeout = None,
     ) -> Work: ...
-    def batch(self, calls: Iterable[Call], *, stream: Stream = None) -> None:
+    def batch(
+        self, calls: Iterable[Call], *, stream: Stream = None, timeout: _Timeout = None
+    ) -> None:
         """Makes all the sends and receives at once, then the collectives."""
-    def batch_async(self, calls: Iterable[Call], *, stream: Stream = None) -> Work: ...
-    def barrier(self) -> None:
+    def batch_async(
+        self, calls: Iterable[Call], *, stream: Stream = None, timeout: _Timeout = None
+    ) -> Work: ...
+    def barrier(self, *, timeout: _Timeout = None) -> None:
         """Returns once every member has called it. It waits for no stream."""
-    def barrier_async(self) -> Work: ...
+    def barrier_async(self, *, timeout: _Timeout = None) -> Work: ...
     def synchronize(self) -> None:
         """Blocks until this group's earlier calls are complete and verified."""
     def new_tensor(

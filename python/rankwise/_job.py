@@ -24,7 +24,7 @@ class Job(_core.Job):
         self._process = os.getpid()
         self._reported: BaseException | None = None
         Job._latest = self
-        if self.size > 1:
+        if self.size > 1 and _core.get_context("end_process"):
             self._outer_hook = sys.excepthook
             sys.excepthook = self._on_uncaught
 
@@ -66,7 +66,7 @@ class Job(_core.Job):
             return
         report = traceback.TracebackException.from_exception(error)
         if self.size > 1:
-            # Now, because the launcher ends this process as soon as a peer has heard and exited.
+            # Now, because leaving waits for the other ranks to save.
             self._print(error, report)
         reason = f"{type(error).__name__}: {report}".partition("\n")[0].removesuffix(": ")[:500]
         if report.stack:

@@ -13,7 +13,7 @@ class DistributedSampler:
     """Deals the indices 0 to items - 1 to a group's ranks, in a new order each epoch.
 
     The order depends on the seed and the epoch, never on the number of ranks. Every member makes
-    the sampler with the same values; without a seed, rank 0 draws one for all. Iterating gives this
+    the sampler with the same values; without a seed, it takes the job's. Iterating gives this
     rank's share of each batch that is left of the epoch, as a list:
 
         DataLoader(dataset, batch_sampler=sampler)

@@ -53,6 +53,10 @@ class Buffers {
   std::optional<int> rank_;
 };
 
+CallTimeout TimeoutOf(nb::handle timeout) {
+  return timeout.is_none() ? std::nullopt : CallTimeout(ToTimeout(timeout));
+}
+
 Counts TableOf(MaybeCounts counts) {
   if (counts && counts->empty()) Throw<ValueError>("a table of counts cannot be empty");
   return counts.value_or(Counts());
@@ -109,12 +113,12 @@ Call AllToAll(Buffers& buffers, nb::handle input, nb::handle output, MaybeCounts
                         buffers.site);
 }
 
-Call Send(Buffers& buffers, nb::handle input, int64_t peer) {
-  return Call::Send(buffers.Input(input), {.peer = peer}, buffers.site);
+Call Send(Buffers& buffers, nb::handle input, int64_t peer, int64_t tag) {
+  return Call::Send(buffers.Input(input), {.peer = peer, .tag = tag}, buffers.site);
 }
 
-Call Recv(Buffers& buffers, nb::handle output, int64_t peer) {
-  return Call::Recv(buffers.Output(output), {.peer = peer}, buffers.site);
+Call Recv(Buffers& buffers, nb::handle output, int64_t peer, int64_t tag) {
+  return Call::Recv(buffers.Output(output), {.peer = peer, .tag = tag}, buffers.site);
 }
 
 struct Swap {
@@ -130,34 +134,41 @@ Swap SendRecv(Buffers& buffers, nb::handle input, nb::handle output, int64_t to,
   return {from, into, to, source, buffers.site};
 }
 
-void RunOn(const Communicator& group, Call& call, Stream stream) {
-  group.Run(std::move(call), stream);
+void RunOn(const Communicator& group, Call& call, Stream stream, const CallTimeout& timeout) {
+  group.Run(std::move(call), stream, timeout);
 }
-Work StartOn(const Communicator& group, Call& call, Stream stream) {
-  return group.Start(std::move(call), stream);
+Work StartOn(const Communicator& group, Call& call, Stream stream, const CallTimeout& timeout) {
+  return group.Start(std::move(call), stream, timeout);
 }
 
-void RunOn(const Communicator& group, const Swap& swap, Stream stream) {
-  group.SendRecv(swap.input, swap.output, {.from = swap.source, .stream = stream, .to = swap.to},
+void RunOn(const Communicator& group, const Swap& swap, Stream stream, const CallTimeout& timeout) {
+  group.SendRecv(swap.input, swap.output,
+                 {.from = swap.source, .stream = stream, .to = swap.to, .timeout = timeout},
                  swap.site);
 }
-Work StartOn(const Communicator& group, const Swap& swap, Stream stream) {
-  return group.SendRecvAsync(swap.input, swap.output,
-                             {.from = swap.source, .stream = stream, .to = swap.to}, swap.site);
+Work StartOn(const Communicator& group, const Swap& swap, Stream stream,
+             const CallTimeout& timeout) {
+  return group.SendRecvAsync(
+      swap.input, swap.output,
+      {.from = swap.source, .stream = stream, .to = swap.to, .timeout = timeout}, swap.site);
 }
 
-void RunOn(const Communicator& group, std::vector<Call>& calls, Stream stream) {
-  group.Batch(std::move(calls), {.stream = stream});
+void RunOn(const Communicator& group, std::vector<Call>& calls, Stream stream,
+           const CallTimeout& timeout) {
+  group.Batch(std::move(calls), {.stream = stream, .timeout = timeout});
 }
-Work StartOn(const Communicator& group, std::vector<Call>& calls, Stream stream) {
-  return group.BatchAsync(std::move(calls), {.stream = stream});
+Work StartOn(const Communicator& group, std::vector<Call>& calls, Stream stream,
+             const CallTimeout& timeout) {
+  return group.BatchAsync(std::move(calls), {.stream = stream, .timeout = timeout});
 }
 
 template <class Request>
-void RunRequest(const Communicator& group, Request& request, const CallStreams& streams) {
+void RunRequest(const Communicator& group, Request& request, const CallStreams& streams,
+                nb::handle limit) {
+  const CallTimeout timeout = TimeoutOf(limit);
   WithoutGil([&] {
     streams.Enter();
-    RunOn(group, request, streams.chosen().stream);
+    RunOn(group, request, streams.chosen().stream, timeout);
     streams.Leave();
   });
   ReleaseEndedCalls();
@@ -165,10 +176,12 @@ void RunRequest(const Communicator& group, Request& request, const CallStreams& 
 
 template <class Request>
 HeldWork StartRequest(const Communicator& group, Request& request, std::unique_ptr<Borrowed> memory,
-                      CallStreams streams) {
+                      CallStreams streams, nb::handle limit) {
+  const CallTimeout timeout = TimeoutOf(limit);
   ReleaseEndedCalls();
   HeldWork work(std::move(memory), std::move(streams));
-  WithoutGil([&] { work.Begin([&](Stream stream) { return StartOn(group, request, stream); }); });
+  WithoutGil(
+      [&] { work.Begin([&](Stream stream) { return StartOn(group, request, stream, timeout); }); });
   return work;
 }
 
@@ -182,6 +195,24 @@ struct HeldCall {
   std::unique_ptr<Borrowed> memory;
   Call call;
 };
+
+// Takes no more of an iterable than a batch can hold.
+nb::tuple ToBatch(const nb::iterable& items) {
+  const auto require_room = [](size_t calls) {
+    if (std::cmp_greater(calls, kMaxBatchSize))
+      Throw<ValueError>("a batch holds at most {} calls", kMaxBatchSize);
+  };
+  if (PyList_CheckExact(items.ptr()) || PyTuple_CheckExact(items.ptr())) {
+    require_room(nb::len(items));
+    return nb::tuple(items);
+  }
+  nb::list taken;
+  for (const nb::handle item : items) {
+    taken.append(item);
+    require_room(taken.size());
+  }
+  return nb::tuple(taken);
+}
 
 std::vector<Call> Unpack(const nb::tuple& items, CallStreams& streams) {
   std::vector<Call> calls;
@@ -197,20 +228,22 @@ std::vector<Call> Unpack(const nb::tuple& items, CallStreams& streams) {
   return calls;
 }
 
-void Batch(const Communicator& group, const nb::iterable& items, nb::handle stream) {
-  const nb::tuple held(items);
+void Batch(const Communicator& group, const nb::iterable& items, nb::handle stream,
+           nb::handle timeout) {
+  const nb::tuple held = ToBatch(items);
   CallStreams streams(stream);
   std::vector<Call> calls = Unpack(held, streams);
-  RunRequest(group, calls, streams);
+  RunRequest(group, calls, streams, timeout);
 }
 
-HeldWork BatchAsync(const Communicator& group, const nb::iterable& items, nb::handle stream) {
-  const nb::tuple held(items);
+HeldWork BatchAsync(const Communicator& group, const nb::iterable& items, nb::handle stream,
+                    nb::handle timeout) {
+  const nb::tuple held = ToBatch(items);
   CallStreams streams(stream);
   std::vector<Call> calls = Unpack(held, streams);
   auto memory = std::make_unique<Borrowed>();
   memory->calls = held;
-  return StartRequest(group, calls, std::move(memory), std::move(streams));
+  return StartRequest(group, calls, std::move(memory), std::move(streams), timeout);
 }
 
 struct Classes {
@@ -229,21 +262,23 @@ void Define(Classes classes, const char* name, Request (*make)(Buffers&, Args...
     AddStreams(streams, memory);
     return request;
   };
-  const auto run = [=](const Communicator& group, Args... args, nb::handle stream) {
+  const auto run = [=](const Communicator& group, Args... args, nb::handle stream,
+                       nb::handle timeout) {
     Borrowed memory;
     CallStreams streams(stream);
     Request request = describe(group, memory, streams, args...);
-    RunRequest(group, request, streams);
+    RunRequest(group, request, streams, timeout);
   };
-  const auto start = [=](const Communicator& group, Args... args, nb::handle stream) {
+  const auto start = [=](const Communicator& group, Args... args, nb::handle stream,
+                         nb::handle timeout) {
     auto memory = std::make_unique<Borrowed>();
     CallStreams streams(stream);
     Request request = describe(group, *memory, streams, args...);
-    return StartRequest(group, request, std::move(memory), std::move(streams));
+    return StartRequest(group, request, std::move(memory), std::move(streams), timeout);
   };
-  classes.group.def(name, run, names..., "stream"_a = nb::none());
-  classes.group.def(fmt::format("{}_async", name).c_str(), start, names...,
-                    "stream"_a = nb::none());
+  classes.group.def(name, run, names..., "stream"_a = nb::none(), "timeout"_a = nb::none());
+  classes.group.def(fmt::format("{}_async", name).c_str(), start, names..., "stream"_a = nb::none(),
+                    "timeout"_a = nb::none());
   if constexpr (std::same_as<Request, Call>) {
     const auto hold = [=](Args... args) {
       auto memory = std::make_unique<Borrowed>();
@@ -272,23 +307,27 @@ void DefineCollectives(Classes classes) {
   Define(classes, "reduce_scatter", ReduceScatter, input, output, named, op, counts);
   Define(classes, "all_to_all", AllToAll, input, in_place, named, "send_counts"_a = nb::none(),
          "recv_counts"_a = nb::none());
-  Define(classes, "send", Send, input, named, "peer"_a);
-  Define(classes, "recv", Recv, output, named, "peer"_a);
+  Define(classes, "send", Send, input, named, "peer"_a, "tag"_a = 0);
+  Define(classes, "recv", Recv, output, named, "peer"_a, "tag"_a = 0);
   Define(classes, "send_recv", SendRecv, input, in_place, named, "to"_a, "source"_a);
-  classes.group.def("batch", Batch, "calls"_a, named, "stream"_a = nb::none());
-  classes.group.def("batch_async", BatchAsync, "calls"_a, named, "stream"_a = nb::none());
+  classes.group.def("batch", Batch, "calls"_a, named, "stream"_a = nb::none(),
+                    "timeout"_a = nb::none());
+  classes.group.def("batch_async", BatchAsync, "calls"_a, named, "stream"_a = nb::none(),
+                    "timeout"_a = nb::none());
 }
 
-void Barrier(const Communicator& group) {
+void Barrier(const Communicator& group, nb::handle timeout) {
+  const BarrierOptions options = {.timeout = TimeoutOf(timeout)};
   const CallSite site = CallersSite();
-  WithoutGil([&] { group.Barrier(site); });
+  WithoutGil([&] { group.Barrier(options, site); });
   ReleaseEndedCalls();
 }
 
-HeldWork BarrierAsync(const Communicator& group) {
+HeldWork BarrierAsync(const Communicator& group, nb::handle timeout) {
+  const BarrierOptions options = {.timeout = TimeoutOf(timeout)};
   const CallSite site = CallersSite();
   HeldWork work(nullptr, CallStreams(nb::none()));
-  WithoutGil([&] { work.Begin([&](Stream) { return group.BarrierAsync(site); }); });
+  WithoutGil([&] { work.Begin([&](Stream) { return group.BarrierAsync(options, site); }); });
   return work;
 }
 
@@ -355,8 +394,8 @@ void BindCollectives(nb::module_& module) {
           [](const Communicator& self, nb::handle timeout) {
             self.set_timeout(ToTimeout(timeout));
           })
-      .def("barrier", Barrier)
-      .def("barrier_async", BarrierAsync)
+      .def("barrier", Barrier, nb::kw_only(), "timeout"_a = nb::none())
+      .def("barrier_async", BarrierAsync, nb::kw_only(), "timeout"_a = nb::none())
       .def("synchronize", SynchronizeGroup)
       .def("new_tensor", NewTensor, "shape"_a, "dtype"_a = "float32", nb::kw_only(),
            "location"_a = nb::none(), "stream"_a = nb::none())

@@ -3,12 +3,10 @@
 #include <unistd.h>
 
 #include "rankwise/parallel/job.h"
+#include "signals.h"
 
 namespace rankwise::python {
 namespace {
-
-// Each check takes the GIL from the program's other threads.
-constexpr auto kSignalCheckInterval = std::chrono::milliseconds(50);
 
 unsigned long main_thread = 0;
 thread_local Unlocked* current_stretch = nullptr;
@@ -32,7 +30,7 @@ void AnswerSignalsInWaits() {
   const nb::object thread = nb::module_::import_("threading").attr("main_thread")();
   main_thread = nb::cast<unsigned long>(thread.attr("ident"));
   SetInterruptCheck([]() -> std::optional<std::string> {
-    if (current_stretch == nullptr || PyThread_get_thread_ident() != main_thread) return {};
+    if (current_stretch == nullptr) return {};
     return current_stretch->RunSignalHandlers();
   });
 }
@@ -45,6 +43,10 @@ Unlocked::Unlocked() {
         "a signal handler cannot call Rankwise while the call that it interrupted is waiting; "
         "have it set a flag, or raise an exception");
   }
+  // An arrival from before this call must not make its wait ask for the GIL.
+  if (on_main_thread_ && signals::TakeArrival(signals::Search::kOnceASecond) &&
+      PyErr_CheckSignals() != 0)
+    throw nb::python_error();
   current_stretch = this;
   thread_ = PyEval_SaveThread();
 }
@@ -58,9 +60,8 @@ void Unlocked::Finish(const std::exception_ptr& error) {
 }
 
 std::optional<std::string> Unlocked::RunSignalHandlers() {
-  const internal::Clock::time_point now = internal::Clock::now();
-  if (raised_ || now < next_check_) return std::nullopt;
-  next_check_ = now + kSignalCheckInterval;
+  if (raised_ || !on_main_thread_ || !signals::TakeArrival(signals::Search::kNow))
+    return std::nullopt;
   std::optional<std::string> name;
   TakeGil(thread_);
   if (PyErr_CheckSignals() != 0) name = Py_TYPE(raised_.emplace().value().ptr())->tp_name;

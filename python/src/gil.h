@@ -6,7 +6,6 @@
 #include <type_traits>
 
 #include "bindings.h"
-#include "runtime/backoff.h"
 
 namespace rankwise::python {
 
@@ -30,7 +29,7 @@ class Unlocked {
 
  private:
   PyThreadState* thread_ = nullptr;
-  internal::Clock::time_point next_check_ = {};
+  bool on_main_thread_ = PyThread_get_thread_ident() == MainThread();
   std::optional<nb::python_error> raised_;
 };
 

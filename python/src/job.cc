@@ -6,6 +6,7 @@
 #include "call_site.h"
 #include "gil.h"
 #include "rankwise/bindings.h"
+#include "rankwise/context/context.h"
 #include "work.h"
 
 namespace rankwise::python {
@@ -16,7 +17,7 @@ class FatalInterrupt {
  public:
   FatalInterrupt() {
     const nb::module_ signals = nb::module_::import_("signal");
-    if (!bindings::IsLaunched() ||
+    if (!GetContext().end_process || !bindings::IsLaunched() ||
         !signals.attr("getsignal")(SIGINT).is(signals.attr("default_int_handler"))) {
       return;
     }

@@ -1,5 +1,6 @@
 #include "bindings.h"
 #include "call_site.h"
+#include "callbacks.h"
 #include "gil.h"
 
 namespace rankwise::python {
@@ -30,6 +31,7 @@ void Bind(nb::module_& module) {
   Translate<TimeoutError>("TimeoutError");
   Translate<PeerError>("PeerError");
   AnswerSignalsInWaits();
+  StopCallbacksAtExit(module);
 
   module.attr("__version__") = RANKWISE_VERSION;
   module.def("skip_frames_in", SkipFramesIn, "path"_a);

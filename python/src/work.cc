@@ -2,6 +2,8 @@
 
 #include <deque>
 
+#include "arguments.h"
+#include "callbacks.h"
 #include "gil.h"
 
 namespace rankwise::python {
@@ -66,10 +68,21 @@ bool HeldWork::IsComplete() {
   return true;
 }
 
+bool HeldWork::WaitFor(nb::handle limit) {
+  const Seconds seconds = ToTimeout(limit);
+  if (!WithoutGil([&] { return work_.WaitFor(seconds); })) return false;
+  Release();
+  return true;
+}
+
+void HeldWork::OnEnd(const nb::callable& callback) const { CallOnEnd(work_, callback); }
+
 void BindWork(nb::module_& module) {
   nb::class_<HeldWork>(module, "Work")
       .def("wait", &HeldWork::Wait, "stream"_a = nb::none())
       .def("synchronize", &HeldWork::Synchronize)
+      .def("wait_for", &HeldWork::WaitFor, "limit"_a)
+      .def("on_end", &HeldWork::OnEnd, "callback"_a)
       .def("is_complete", &HeldWork::IsComplete);
 }
 

@@ -32,7 +32,9 @@ class HeldWork {
 
   void Wait(nb::handle stream);
   void Synchronize();
+  bool WaitFor(nb::handle limit);
   bool IsComplete();
+  void OnEnd(const nb::callable& callback) const;
 
  private:
   void Release();

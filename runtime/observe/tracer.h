@@ -33,6 +33,9 @@ struct Tally {
 // A tally's key begins with one of these.
 inline constexpr char kCpuTally = 'C';
 inline constexpr char kGpuTally = 'G';
+// Follows the location in the tally of a replayed graph, which holds compute as well as
+// collectives.
+inline constexpr std::string_view kReplayTally = "replay of ";
 
 // What a timeline leaves when it ends.
 struct Outcome {

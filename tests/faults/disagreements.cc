@@ -94,6 +94,26 @@ const bool kDisagreementsAdded = Register({
           s.world.Barrier();
         },
         {"ranks disagree on a transfer", "rank 0  Send(float32[5]", "rank 3  Recv(float32[6]"}),
+    Disagreement("Tag",
+                 [](const Stage& s) {
+                   if (s.rank == 0) s.world.Send(s.Floats(5), {.peer = 3, .tag = 7});
+                   if (s.guilty) s.world.Recv(s.Floats(5), {.peer = 0});
+                   s.world.Barrier();
+                 },
+                 {"peer 3, tag 7)", "a receive with tag 0 met a send with tag 7"}),
+
+    Disagreement(
+        "CallBetweenGradientBuckets",
+        [](const Stage& s) {
+          const std::vector<rw::Tensor> gradients = {s.Floats(4), s.Floats(4)};
+          rw::GradientBuckets buckets(s.world, {gradients[0], gradients[1]}, {.bucket_bytes = 1});
+          if (s.guilty) buckets.MarkReady(1);
+          s.world.AllReduce(s.Floats(4), {.op = ReduceOp::kAverage});
+          if (!s.guilty) buckets.MarkReady(1);
+          s.world.Synchronize();
+        },
+        {"rank 3     AllReduce(average, float32[4] on GPU, gradient bucket 1)"}, kGpu),
+
     Disagreement("SkippedCall",
                  [](const Stage& s) {
                    if (!s.guilty) s.world.AllReduce(s.Floats(4));

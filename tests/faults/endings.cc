@@ -15,10 +15,6 @@
 namespace faults {
 namespace {
 
-void Expect(bool condition, const char* what) {
-  if (!condition) Say(fmt::format("WRONG: {}", what));
-}
-
 void SumLarge(const rw::Communicator& group) {
   const rw::Tensor sum = Stage::Floats(1 << 20);
   group.AllReduce(sum);

@@ -42,6 +42,7 @@ Outcome Launch(const Scenario& scenario, Setting setting) {
   std::map<std::string, std::string> variables = scenario.variables;
   variables.emplace("RANKWISE_DEVICE_TARGET", setting >= kGpu ? "GPU" : "CPU");
 
+  variables.emplace("RANKWISE_GRACE", SANITIZED ? "5" : "2");
   rw::test::Process process(command, variables);
   const std::optional<int> status =
       process.Wait(rw::Seconds(90));  // Far below the default timeout.
@@ -64,6 +65,7 @@ class ScenarioTest : public testing::Test {
     if (std::getenv("FAULT_SHOW_OUTPUT") != nullptr) Say(output);
     ASSERT_TRUE(status.has_value()) << "the job hangs:\n" << output;
     EXPECT_EQ(*status == 0, scenario_.succeeds) << "status " << *status;
+    EXPECT_EQ(*status, scenario_.status.value_or(*status));
     EXPECT_THAT(survivors, IsEmpty());
     Texts printed = scenario_.printed;
     for (size_t rank = 0; rank < scenario_.caught.size(); ++rank) {

@@ -200,10 +200,11 @@ const bool kHangsAdded = Register({
     {.name = "RankThatWorksOnAfterTheOthers",
      .program = WithTimeout([](const Stage& s) {
        rw::SetContext({.timeout = 3, .warn_after = 2});
-       if (s.rank == 0) Sleep(4);
+       if (s.rank == 0) Sleep(5);
      }),
      .succeeds = true,
-     .not_printed = {"rankwise:"}},
+     .printed = {"at the end of the job\n  rank 0 on ", ": alive; last call: Barrier()"},
+     .printed_once = {"rankwise:"}},
     {.name = "RankThatNeverMakesItsJob",
      .settings = kCpu,
      .program = [] { LaunchedRank() == 3 ? Sleep(60) : void(rw::Job()); },

@@ -1,5 +1,6 @@
 #include "tests/faults/scenario.h"
 
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <cstdio>
@@ -18,6 +19,10 @@ void Say(const std::string& line) {
   std::fflush(stdout);
 }
 
+void Expect(bool condition, const char* what) {
+  if (!condition) Say(fmt::format("WRONG: {}", what));
+}
+
 void Sleep(double seconds) { std::this_thread::sleep_for(rw::Seconds(seconds)); }
 
 int LaunchedRank() {
@@ -31,6 +36,13 @@ int64_t ResidentKilobytes() {
   int64_t pages = 0;
   std::ifstream("/proc/self/statm") >> pages >> pages;
   return pages * sysconf(_SC_PAGESIZE) / 1024;
+}
+
+void SuspendJob(const rw::Communicator& world, int seconds) {
+  const std::vector<pid_t> pids = rw::AllGatherValues(world, getpid());
+  const std::string script = fmt::format("(sleep 0.5; kill -STOP {0}; sleep {1}; kill -CONT {0}) &",
+                                         fmt::join(pids, " "), seconds);
+  if (world.rank() == 0) Expect(std::system(script.c_str()) == 0, "the shell starts");
 }
 
 void Catching(const std::function<void()>& body) {

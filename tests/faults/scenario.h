@@ -4,13 +4,15 @@
 
 #include <functional>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "rankwise/rankwise.h"
 
 // A scenario is a program for real processes under mpirun, with what it must print and how it must
-// end. Unless it says otherwise it has four ranks, of which rank 3 is at fault.
+// end. Unless it says otherwise it has four ranks, of which rank 3 is at fault, and a grace of
+// 2 s.
 namespace faults {
 
 namespace rw = rankwise;
@@ -29,6 +31,7 @@ struct Scenario {
   unsigned settings = kCpu | kHosts | kGpu;
   std::function<void()> program;
   bool succeeds = false;
+  std::optional<int> status = std::nullopt;  // Where the very number matters.
   Texts caught = {};  // For each rank from 0, the type of the error that it catches, or "".
   Texts printed = {};
   Texts printed_once = {};
@@ -48,9 +51,13 @@ inline Texts Everyone(const std::string& error) { return Texts(4, error); }
 inline Texts AllButRank3(const std::string& error) { return Texts(3, error); }
 
 void Say(const std::string& line);
+void Expect(bool condition, const char* what);  // The scenario fails unless it holds.
 void Sleep(double seconds);
 int64_t ResidentKilobytes();
 int LaunchedRank();  // Known before there is a job.
+
+// All ranks call this. A shell stops them half a second later, for this long.
+void SuspendJob(const rw::Communicator& world, int seconds);
 
 // Runs `body`, and reports an error that it throws.
 void Catching(const std::function<void()>& body);

@@ -1,7 +1,9 @@
 // One rank of scripts/soak: random collectives on random groups, each result checked, until rank
-// CULPRIT commits FAULT at STEP. With the fault "none" it only ends there.
+// CULPRIT commits FAULT at STEP. With the fault "none" it only ends there. With "suspend" all ranks
+// are stopped there for longer than their timeout, and then go on for a while. Rank SAVER, unless
+// that is -1, takes 5 s to save once it is told of the fault.
 //
-//   soak_rank SEED STEP FAULT CULPRIT
+//   soak_rank SEED STEP FAULT CULPRIT SAVER
 
 #include <algorithm>
 #include <csignal>
@@ -45,6 +47,7 @@ class Soak {
     if (fault == "throw") throw std::logic_error("planted");
     if (fault == "exit") std::exit(3);
     if (fault == "sleep") Sleep(100);
+    for (int i = 0; i < 15 && fault == "suspend"; ++i) Sleep(0.1);  // The others are waiting.
     if (fault == "kill" || fault == "freeze") {  // Somewhere in the following calls.
       std::thread([=, delay = own_() % 2000] {
         std::this_thread::sleep_for(std::chrono::microseconds(delay));
@@ -86,22 +89,30 @@ class Soak {
 
 int main(int argc, char** argv) {
   using namespace faults;  // NOLINT(google-build-using-namespace)
-  if (argc != 5) return 2;
+  if (argc != 6) return 2;
   const int64_t step = std::stoll(argv[2]);
   const std::string fault = argv[3];
   rw::Job job;
   Catching([&] {
     Soak soak(job, std::stoull(argv[1]));
-    if (fault == "sleep" || fault == "freeze" || fault == "order") soak.SetTimeout(rw::Seconds(4));
+    if (fault == "sleep" || fault == "freeze" || fault == "order" || fault == "suspend")
+      soak.SetTimeout(rw::Seconds(4));
+    const int64_t end = fault == "none" ? step : fault == "suspend" ? step + 100 : INT64_MAX;
     const bool guilty = job.rank() == std::stoi(argv[4]);
     try {
-      for (int64_t i = 0; i < step || fault != "none"; ++i) {
+      for (int64_t i = 0; i < end; ++i) {
+        if (fault == "suspend" && i == step) SuspendJob(job.world(), 6);
         if (!soak.Step(guilty && i == step ? fault : "")) return;
         if (fault == "none" && (i == step / 10 || i == step - 1))
           Stamp(fmt::format("holds {} KiB", ResidentKilobytes()));
       }
     } catch (const rw::Error&) {
       Stamp("is told");
+      if (job.rank() == std::stoi(argv[5])) {
+        Stamp("begins to save");
+        Sleep(5);
+        Stamp("has saved");
+      }
       throw;
     }
   });

@@ -8,6 +8,7 @@
 #include <csignal>
 #include <filesystem>
 #include <fstream>
+#include <list>
 #include <map>
 #include <nlohmann/json.hpp>
 #include <sstream>
@@ -45,6 +46,7 @@ Words OnHosts(const Words& command) {
 // Keeps jobs on the CPU and on loopback, unless told otherwise.
 Variables Local(Variables variables = {}) {
   variables.insert({{"RANKWISE_DEVICE_TARGET", "CPU"},
+                    {"RANKWISE_GRACE", "3"},
                     {"OMPI_MCA_pml", "ob1"},
                     {"OMPI_MCA_btl", "self,vader"},
                     {"OMPI_MCA_oob_tcp_if_include", "lo"}});
@@ -177,6 +179,26 @@ TEST(Run, NamesTheRankThatThrewThoughItExitsLast) {
 TEST(Run, NamesARankThatWasKilled) {
   Expect(Complete(Launch({"-n", "3", kRank, "kill", "2"})), 137,
          {"rank 2 on [^ ]+ has died", "rank 2 on [^ ]+ failed first: it was killed by signal 9"});
+}
+
+TEST(Run, LetsARankThatWasToldOfAFailureSave) {
+  std::list<Process> jobs;
+  for (const char* fault : {"disagree", "kill", "exit", "throw", "vanish"}) {
+    jobs.emplace_back(Launch({"-n", "4", "--grace", "60", kRank, fault, "3"}),
+                      Local({{"SAVE_SECONDS", "6"}}));
+    ASSERT_TRUE(jobs.back().AwaitOutput("sum 4")) << jobs.back().output();
+  }
+  for (Process& job : jobs) {
+    EXPECT_NE(job.Wait().value_or(0), 0);
+    EXPECT_THAT(job.output(), HasSubstr("rank 0 has saved"));
+  }
+}
+
+TEST(Run, EndsASaveThatOutlastsTheGrace) {
+  const Result result = Complete(Launch({"-n", "2", "--grace", "1", kRank, "kill", "1"}),
+                                 {{"SAVE_SECONDS", "300"}, {"RANKWISE_GRACE", "600"}});
+  Expect(result, 137, {"rank 1 on [^ ]+ failed first"});
+  EXPECT_THAT(result.output, Not(HasSubstr("has saved")));
 }
 
 TEST(Run, ExitingWithZeroInsideAJobIsAFailure) {

@@ -1,5 +1,6 @@
 // A job for the command's tests: scripted_rank ACTION RANK [GROUP]
-// All ranks reduce in a group, then RANK does ACTION while the others reduce again.
+// All ranks reduce in a group, then RANK does ACTION while the others reduce again. If that
+// fails, rank 0 takes $SAVE_SECONDS to save.
 
 #include <mpi.h>
 #include <unistd.h>
@@ -35,7 +36,16 @@ void Train(const std::string& action, int actor, const std::string& group_name) 
   std::printf("rank %d: sum %g, device %d, process %d\n", job.rank(), values[0],
               job.devices().placement(job.rank()).device_id, getpid());
   if (job.rank() == actor) Act(action);
-  group.AllReduce(values);
+  if (job.rank() == actor && action == "disagree") values.pop_back();
+  try {
+    group.AllReduce(values);
+  } catch (const rankwise::Error&) {
+    if (const char* seconds = std::getenv("SAVE_SECONDS"); seconds != nullptr && job.rank() == 0) {
+      std::this_thread::sleep_for(std::chrono::seconds(std::stoi(seconds)));
+      std::puts("rank 0 has saved");
+    }
+    throw;
+  }
 }
 
 // With no Job, one rank leaves while the others need it.

@@ -1,11 +1,12 @@
-rankwise_test_program(registry_test SOURCES registry_test.cc LIBRARIES GTest::gmock_main)
+rankwise_test_program(registry_test SOURCES free_list_test.cc registry_test.cc
+                      LIBRARIES GTest::gmock_main)
 rankwise_test(registry COMMAND registry_test
               ENVIRONMENT RANKWISE_DEVICE_TARGET=CPU "RC_PARAMS=seed=1")
 
 set(support ${PROJECT_SOURCE_DIR}/tests/support)
 rankwise_test_program(conformance_test
   SOURCES conformance_test.cc job_test.cc large_test.cc overlap_test.cc reference.cc trial.cc
-          ${support}/job_main.cc
+          work_test.cc ${support}/job_main.cc
   CUDA_SOURCES ${support}/user_stream_cuda.cc
   NO_CUDA_SOURCES ${support}/user_stream_no_cuda.cc)
 

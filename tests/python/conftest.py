@@ -69,7 +69,7 @@ def launch(tmp_path_factory):
         python=None,
     ):
         folder = tmp_path_factory.mktemp("ranks")
-        environment = os.environ | LOOPBACK | {"OMP_NUM_THREADS": "1"}
+        environment = os.environ | LOOPBACK | {"OMP_NUM_THREADS": "1", "RANKWISE_GRACE": "3"}
         # Two of Open MPI 4's launchers that start together race to make one folder.
         environment["OMPI_MCA_orte_tmpdir_base"] = str(folder)
         if python is None:

@@ -2,6 +2,7 @@
 
 import datetime
 import functools
+import itertools
 import mmap
 import os
 import sys
@@ -201,6 +202,31 @@ def check_a_forked_child_does_no_harm(job):
     assert (shared == job.size).all()
 
 
+def check_a_call_has_its_own_timeout_tag_and_callback(job):
+    job.world.barrier()
+    x, ended = np.ones(3), threading.Event()
+    if job.rank == 0:
+        work = job.world.all_reduce_async(x, timeout=datetime.timedelta(minutes=5))
+        work.on_end(ended.set)
+        assert not work.wait_for(0.05) and not ended.is_set()
+    job.new_group("gate", range(job.size)).barrier()
+    if job.rank == 0:
+        assert ended.wait(60) and work.wait_for(0)
+        job.world.send(x, peer=1, tag=7)
+    else:
+        job.world.all_reduce(x, timeout=300)
+    if job.rank == 1:
+        job.world.recv(x, peer=0, tag=7)
+    assert (x == job.size).all()
+
+
+def check_a_batch_is_refused_at_its_limit(job):
+    call, taken = Call.all_reduce(np.ones(1)), itertools.count()
+    with pytest.raises(ValueError, match="at most"):
+        job.world.batch(call for _ in taken)
+    assert next(taken) < 2_000_000
+
+
 def run_all_checks():
     checks = [check for name, check in globals().items() if name.startswith("check_")]
     with rankwise.Job() as job:
@@ -215,7 +241,7 @@ def run_all_checks():
 @pytest.mark.parametrize(("ranks", "shared_memory"), [(2, "1"), (3, "1"), (2, "0")])
 def test_collectives(launch, ranks, shared_memory):
     result = launch(run_all_checks, ranks, env={"RANKWISE_SHARED_MEMORY": shared_memory})
-    assert result.stdout.splitlines() == ["passed 9"] * ranks
+    assert result.stdout.splitlines() == ["passed 11"] * ranks
 
 
 @pytest.mark.parametrize("first", ["from mpi4py import MPI", "job = rankwise.Job()"])

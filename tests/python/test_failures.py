@@ -188,6 +188,100 @@ CASES = {
         True,
         [r"\A\Z"],
     ),
+    "another thread holds the GIL past the timeout": (
+        """
+        import ctypes
+        with rankwise.Job() as job:
+            job.world.timeout = 1
+            hold = threading.Timer(0.2, ctypes.PyDLL(None).sleep, [4])
+            hold.start() if job.rank == 0 else time.sleep(0.6)
+            x = np.ones(3_000_000)
+            job.world.all_reduce(x)
+            assert (x == 2).all()
+        """,
+        True,
+        [r"\A\Z"],
+    ),
+    "a transfer fails while another thread polls": (
+        """
+        with rankwise.Job() as job:
+            mail = job.new_group("mail", [0, 1], overlap_transfers=True)
+            works = [mail.recv_async(np.zeros(3), peer=1 - job.rank) for _ in range(2000)]
+            job.world.barrier()
+            def poll():
+                try:
+                    while not works[-1].is_complete(): pass
+                except rankwise.Error as error:
+                    os.write(1, f"polled {type(error).__name__}\\n".encode())
+            (poller := threading.Thread(target=poll)).start()
+            try:
+                mail.send(np.zeros(4), peer=1 - job.rank)
+            except rankwise.Error:
+                poller.join()
+        """,
+        False,
+        [r"polled MismatchError(.|\n)*polled MismatchError"],
+    ),
+    "a library that may not end the process": (
+        """
+        from mpi4py import MPI
+        rankwise.context.set_context(end_process=False, grace=0.5)
+        hook = sys.excepthook
+        with rankwise.Job() as job:
+            assert sys.excepthook is hook
+            try:
+                job.world.all_reduce(np.zeros(job.rank + 1))
+            except rankwise.MismatchError:
+                time.sleep(3)
+        os.write(1, b"rank goes on\\n")
+        """,
+        True,
+        ["rank goes on(.|\n)*rank goes on"],
+    ),
+    "a callback waits for a later one as the program ends": (
+        """
+        world, later = rankwise.Job().world, threading.Event()
+        def first():
+            started.set()
+            time.sleep(0.5)
+            world.barrier_async().on_end(later.set)
+            os.write(1, f"got {later.wait(30)}\\n".encode())
+        started = threading.Event()
+        world.barrier_async().on_end(first)
+        started.wait()
+        """,
+        True,
+        [r"\Agot True\ngot True\n\Z"],
+    ),
+    "Ctrl-C while close waits for a callback": (
+        """
+        job, never = rankwise.Job(), threading.Event()
+        job.world.barrier_async().on_end(never.wait)
+        soon(signal.SIGINT)
+        try:
+            job.close()  #1
+        finally:
+            never.set()
+        """,
+        False,
+        [r"line #1, in <module>\n(  .*\n)*KeyboardInterrupt"],
+    ),
+    "asyncio hears of a signal that came during a call": (
+        """
+        import asyncio
+        async def main(job):
+            heard = asyncio.Event()
+            asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, heard.set)
+            soon(signal.SIGUSR1)
+            time.sleep(job.rank)
+            job.world.barrier()
+            await asyncio.wait_for(heard.wait(), 20)
+        with rankwise.Job() as job:
+            asyncio.run(main(job))
+        """,
+        True,
+        [r"\A\Z"],
+    ),
 }
 
 WAITS = {

@@ -12,7 +12,8 @@ from pathlib import Path
 import pytest
 from conftest import BUILD, ROOT
 
-SOURCES = ["CMakeLists.txt", "LICENSE", "README.md", "cmake", "pyproject.toml", "python", "src"]
+SOURCES = ["CMakeLists.txt", "LICENSE", "README.md", "cmake", "pyproject.toml", "python"]
+SOURCES += ["include", "context", "runtime", "ops", "parallel", "launch"]
 # With these as the build under test has them, a compiler cache already holds most of the work.
 SETTINGS = (
     r"RANKWISE_(?:CUDA|WERROR)|CMAKE_(?:CUDA_ARCHITECTURES|CXX_COMPILER|\w+_LAUNCHER)|NCCL_\w+"

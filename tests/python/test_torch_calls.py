@@ -626,9 +626,7 @@ def check_point_to_point(rank, size, device):
     else:
         assert dist.recv(x) == 1 and x.item() == 5
     if device.type != "cpu":
-        with pytest.raises(ValueError, match="no tags"):
-            dist.isend(x, (rank + 1) % size, tag=1)
-        return
+        return  # The transfers below would wait for each other, as they do on NCCL.
 
     # Every rank sends first, and a collective overtakes the transfers.
     peers = [peer for peer in range(size) if peer != rank]

@@ -37,6 +37,8 @@ foreach(library rankwise_simulated rankwise_simulated_static)
                         PUBLIC rankwise_internal rankwise_cuda_headers
                         PRIVATE rankwise_common rankwise_cuda simulated_kernels simulated_gpu)
 endforeach()
+# The simulator looks its own functions up by name.
+target_link_options(rankwise_simulated_static INTERFACE -rdynamic)
 target_link_options(rankwise_simulated PRIVATE LINKER:-Bsymbolic-functions LINKER:--no-undefined)
 
 add_executable(cuda_rules_test)

@@ -3,7 +3,7 @@ rankwise_test_program(sampler_test
 
 rankwise_test(sampler_1 COMMAND sampler_test --gtest_filter=-SamplerMismatch.*
               ENVIRONMENT RANKWISE_DEVICE_TARGET=CPU)
-foreach(ranks 2 3 7)
+foreach(ranks 2 3 4 7)
   rankwise_test(sampler_${ranks} RANKS ${ranks} COMMAND sampler_test
                 ENVIRONMENT RANKWISE_DEVICE_TARGET=CPU)
 endforeach()

@@ -91,10 +91,18 @@ TEST(Sampler, KeepsOrDropsALastShortBatch) {
   }
 }
 
-TEST(Sampler, SharesASeedThatItDraws) {
+TEST(Sampler, HasOneDefaultSeedForTheWholeJob) {
   DistributedSampler sampler(World(), 300, 64);
   EXPECT_TRUE(CoversAll(FinishEpoch(World(), sampler), 300));
-  EXPECT_NE(sampler.state().seed, DistributedSampler(World(), 300, 64).state().seed);
+  // The two data-parallel groups of a mesh must deal the same samples to tensor-parallel peers.
+  const int peers = TheJob().size() % 2 == 0 ? 2 : 1;
+  const Mesh mesh = TheJob().NewMesh({{"dp", TheJob().size() / peers}, {"tp", peers}});
+  DistributedSampler part(mesh["dp"], 300, 64);
+  EXPECT_EQ(part.state().seed, sampler.state().seed);
+  EXPECT_THAT(
+      AllGatherValues(mesh["tp"], part.Next().indices.ToVector<int64_t>().front()),
+      testing::Each(
+          DistributedSampler(mesh["dp"], 300, 64).Next().indices.ToVector<int64_t>().front()));
 }
 
 TEST(Sampler, ResumesOnOtherRanksAndBatchSizesWithNothingRepeatedOrLost) {

@@ -43,6 +43,7 @@ Training Train(rw::Mode mode, rw::Stream stream) {
                                  {.from = (world.rank() + 1) % world.size(),
                                   .stream = on,
                                   .to = (world.rank() + world.size() - 1) % world.size()});
+                  buckets.MarkUnused(2, on);
                   buckets.MarkReady(1, on);
                   buckets.MarkReady(0, on);
                   buckets.Finish(on);
@@ -153,6 +154,7 @@ TEST_F(Steps, RefuseToCaptureWhatAReplayWouldFreeze) {
   expect("must hold every pass", [&](rw::Stream on) { buckets.MarkReady(0, on); });
   EXPECT_EQ(sampler.state().position, OnGpu() ? 0 : 10);
   if (OnGpu()) buckets.MarkReady(0);  // The failed capture has left no mark, and the job goes on.
+  buckets.MarkUnused(1);
   buckets.Finish();
   world_.Synchronize();
 }

@@ -66,8 +66,9 @@ bool AveragesARandomModel(uint32_t seed) {
     gradient = rw::Tensor::Empty({size + 1}, kTypes[shared() % 4], {.location = location})
                    .Slice(1, size + 1);
   }
-  rw::GradientBuckets buckets(World(), {gradients.begin(), gradients.end()},
-                              {.bucket_bytes = int64_t{1} << shared() % 16});
+  rw::GradientBuckets buckets(
+      World(), {gradients.begin(), gradients.end()},
+      {.bucket_bytes = int64_t{1} << shared() % 16, .unmarked_is_unused = true});
   const UserStream streams[] = {UserStream(OnGpu()), UserStream(OnGpu())};
   bool right = true;
   for (int round = 0; round < 2; ++round) {
@@ -131,7 +132,8 @@ TEST(Buckets, StartWhileThePassGoesOnButNeverOutOfOrder) {
 
 TEST(Buckets, AccumulateWithoutSending) {
   const std::vector gradients = {Filled(3, Size()), Filled(3, 2 * Size()), Filled(3, 77)};
-  rw::GradientBuckets buckets(World(), {gradients.begin(), gradients.end()});
+  rw::GradientBuckets buckets(World(), {gradients.begin(), gradients.end()},
+                              {.unmarked_is_unused = true});
   buckets.set_accumulating(true);
   for (int pass = 0; pass <= Rank(); ++pass) {  // Ranks need not even agree on the number.
     buckets.MarkReady(0);
@@ -149,6 +151,35 @@ TEST(Buckets, AccumulateWithoutSending) {
   EXPECT_THAT(Read(gradients[2]), Each(0));
   buckets.Finish();  // The earlier round's marks are forgotten.
   EXPECT_THAT(Read(gradients[1]), Each(0));
+}
+
+TEST(Buckets, NameAGradientThatGotNoMarkAndKeepIt) {
+  const std::vector gradients = {Filled(3, 1), Filled(3, 77), Filled(3, 5)};
+  rw::GradientBuckets buckets(World(), {gradients.begin(), gradients.end()});
+  buckets.MarkReady(0);
+  buckets.MarkUnused(2);
+  EXPECT_THAT(ErrorOf<rw::RuntimeError>([&] { buckets.Finish(); }),
+              AllOf(HasSubstr("gradient 1"), HasSubstr("got no mark"), HasSubstr("MarkUnused")));
+  buckets.MarkReady(1);
+  buckets.Finish();
+  EXPECT_THAT(Read(gradients[1]), Each(77));
+  EXPECT_THAT(Read(gradients[2]), Each(0));
+}
+
+// The ranks have started different numbers of buckets when they make a call of a bucket's size.
+// With NCCL's one order of calls that is a mismatch, which tests/faults covers.
+TEST(Buckets, LetOtherCallsPassBetweenTheMarks) {
+  const std::vector gradients = {Filled(4, 1), Filled(4, 2), Filled(4, 3)};
+  rw::GradientBuckets buckets(World(), {gradients.begin(), gradients.end()},
+                              {.bucket_bytes = 16, .op = rw::ReduceOp::kSum});
+  const int early = OnGpu() ? 1 : (Rank() + 1) % 3;
+  for (int i = 0; i < early; ++i) buckets.MarkReady(2 - i);
+  const rw::Tensor loss = Filled(4, 100);
+  World().AllReduce(loss);
+  for (int i = early; i < 3; ++i) buckets.MarkReady(2 - i);
+  buckets.Finish();
+  EXPECT_THAT(Read(loss), Each(100 * Size()));
+  for (int i = 0; i < 3; ++i) EXPECT_THAT(Read(gradients[i]), Each((i + 1) * Size()));
 }
 
 TEST(Buckets, RefuseMisuse) {

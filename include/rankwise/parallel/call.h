@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 
 #include "rankwise/api.h"
 #include "rankwise/parallel/call_options.h"
@@ -22,6 +23,8 @@ class LastingInput : public ConstTensorView {
 
 namespace internal {
 
+class Bucket;
+
 enum class CallKind : uint8_t {
   kAllGather,
   kAllReduce,
@@ -40,15 +43,17 @@ enum class CallKind : uint8_t {
 
 // What ranks must agree on.
 struct Signature {
-  int64_t count = 0;   // Elements per rank; in an uneven call, 0.
-  uint64_t table = 0;  // In an uneven call, not 0: a hash of the table that all ranks share.
-  int32_t root = -1;   // Or the peer.
-  int32_t batch = 1;   // The collectives that are issued together.
+  int64_t count = 0;        // Elements per rank; in an uneven call, 0.
+  uint64_t table_hash = 0;  // In an uneven call, not 0: a hash of the table that all ranks share.
+  int32_t root = -1;        // Or the peer.
+  int32_t tag = 0;          // A transfer's, or the number of a collective's gradient bucket.
+  // These two share a word, which leaves no padding for ranks to exchange.
+  uint32_t batch : 31 = 1;    // The collectives that are issued together.
+  uint32_t captured : 1 = 0;  // Whether the call is in a CUDA graph.
   CallKind kind = CallKind::kBarrier;
   DType dtype = DType::kUInt8;
   ReduceOp op = ReduceOp::kSum;
   Location location = Location::kCpu;
-  uint32_t captured = 0;  // 1 in a CUDA graph. Its width leaves no padding for ranks to exchange.
 };
 
 // Where a call is made. One that ends within its statement need not keep its tensors alive.
@@ -65,8 +70,12 @@ struct CallData {
   Signature signature;
   CallSite site = CallSite("", 0);
   Stream stream;
-  Counts counts = {};  // In an AllToAll, what is sent.
-  Counts recv_counts = {};
+  // In an uneven call, where each rank's part begins, and then where the last one ends. An AllToAll
+  // has one table for what it sends and one for what it receives.
+  Counts offsets = {};
+  Counts recv_offsets = {};
+  std::optional<Seconds> own_timeout = std::nullopt;
+  Seconds timeout = kForever;  // Its own, or else what its group's was when it was made.
   bool one_buffer = false;
   bool needs_snapshot = false;  // The input must be copied first, because an output overlaps it.
   std::shared_ptr<Storage> input_owner = {};
@@ -74,6 +83,8 @@ struct CallData {
 };
 
 }  // namespace internal
+
+inline constexpr int64_t kMaxBatchSize = 1'000'000;
 
 // One call of a batch. Each function mirrors Communicator's of the same name.
 class RANKWISE_API Call : private internal::CallData {
@@ -112,8 +123,10 @@ class RANKWISE_API Call : private internal::CallData {
 
  private:
   friend class Communicator;
-  Call(internal::CallKind kind, const ConstTensorView& from, Output to, Stream on, Site where);
-  static Call Barrier(Site site);
+  friend class internal::Bucket;
+  Call(internal::CallKind kind, const ConstTensorView& from, Output to, Stream on,
+       const std::optional<Seconds>& within, Site where);
+  static Call Barrier(const BarrierOptions& options, Site site);
 };
 
 }  // namespace rankwise

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -38,14 +39,19 @@ class GroupRank {
 // another. Every member passes the same table.
 using Counts = std::vector<int64_t>;
 
+// How long this one call may wait, in place of its group's timeout. It may be kForever.
+using CallTimeout = std::optional<Seconds>;
+
 struct AllGatherOptions {
   Counts counts = {};
   Stream stream = {};
+  CallTimeout timeout = std::nullopt;
 };
 
 struct AllReduceOptions {
   ReduceOp op = ReduceOp::kSum;
   Stream stream = {};
+  CallTimeout timeout = std::nullopt;
 };
 
 // For the uneven form, give both tables: the elements that this rank exchanges with each rank.
@@ -53,45 +59,58 @@ struct AllToAllOptions {
   Counts recv_counts = {};
   Counts send_counts = {};
   Stream stream = {};
+  CallTimeout timeout = std::nullopt;
+};
+
+struct BarrierOptions {
+  CallTimeout timeout = std::nullopt;
 };
 
 struct BatchOptions {
   Stream stream = {};
+  CallTimeout timeout = std::nullopt;
 };
 
 struct BroadcastOptions {
   GroupRank root;
   Stream stream = {};
+  CallTimeout timeout = std::nullopt;
 };
 
 struct GatherOptions {
   Counts counts = {};
   GroupRank root;
   Stream stream = {};
+  CallTimeout timeout = std::nullopt;
 };
 using ScatterOptions = GatherOptions;
 
 struct PeerOptions {
   GroupRank peer;
   Stream stream = {};
+  int64_t tag = 0;  // A send and its receive must have the same. They still match in order.
+  CallTimeout timeout = std::nullopt;
 };
 
 struct ReduceOptions {
   ReduceOp op = ReduceOp::kSum;
   GroupRank root;
   Stream stream = {};
+  CallTimeout timeout = std::nullopt;
 };
 
 struct ReduceScatterOptions {
   Counts counts = {};
   ReduceOp op = ReduceOp::kSum;
   Stream stream = {};
+  CallTimeout timeout = std::nullopt;
 };
 
 struct SendRecvOptions {
   GroupRank from;
   Stream stream = {};
   GroupRank to;
+  CallTimeout timeout = std::nullopt;
 };
 
 }  // namespace rankwise

@@ -37,7 +37,8 @@ class RANKWISE_API Communicator {
   const std::string& name() const { return group().name(); }
   const Group& group() const;  // The members, and the translation of ranks.
 
-  // How long this rank's calls may wait. It may be kForever.
+  // How long this rank's later calls may wait, unless they have a timeout of their own. It may be
+  // kForever.
   Seconds timeout() const;
   void set_timeout(Seconds timeout) const;
 
@@ -110,8 +111,7 @@ class RANKWISE_API Communicator {
     Run(Call::AllToAll(input, output, options, Blocking(site)));
   }
 
-  // A Send waits for the matching Recv, whatever its size: if not here, then in the thread's next
-  // call.
+  // A Send waits for the matching Recv, whatever its size.
   void Send(Input input, const PeerOptions& options, Site site = Site::Here()) const {
     Run(Call::Send(input, options, Blocking(site)));
   }
@@ -126,7 +126,10 @@ class RANKWISE_API Communicator {
   void Batch(std::vector<Call> calls, const BatchOptions& options = {}) const;
 
   // Returns once every member has called it. It holds up the host, and no stream.
-  void Barrier(Site site = Site::Here()) const { Run(Call::Barrier(site)); }
+  void Barrier(Site site = Site::Here()) const { Barrier({}, site); }
+  void Barrier(const BarrierOptions& options, Site site = Site::Here()) const {
+    Run(Call::Barrier(options, site));
+  }
 
   // The same calls, returning at once. A group runs its calls one after another, in order. Tensors
   // are kept alive; other memory is borrowed until the Work is complete.
@@ -190,11 +193,15 @@ class RANKWISE_API Communicator {
   Work SendRecvAsync(Lasting input, Output output, const SendRecvOptions& options,
                      Site site = Site::Here()) const;
   Work BatchAsync(std::vector<Call> calls, const BatchOptions& options = {}) const;
-  Work BarrierAsync(Site site = Site::Here()) const { return Start(Call::Barrier(site)); }
+  Work BarrierAsync(Site site = Site::Here()) const { return BarrierAsync({}, site); }
+  Work BarrierAsync(const BarrierOptions& options, Site site = Site::Here()) const {
+    return Start(Call::Barrier(options, site));
+  }
 
-  // For a call whose kind is known only at run time. `stream` takes the place of its own.
-  void Run(Call&& call, Stream stream) const;
-  Work Start(Call&& call, Stream stream) const;
+  // For a call whose kind is known only at run time. `stream` takes the place of its own,
+  // and so does `timeout` if it is given.
+  void Run(Call&& call, Stream stream, const CallTimeout& timeout = std::nullopt) const;
+  Work Start(Call&& call, Stream stream, const CallTimeout& timeout = std::nullopt) const;
 
   // Blocks the host until this group's earlier calls are complete and verified.
   void Synchronize() const;
@@ -202,10 +209,11 @@ class RANKWISE_API Communicator {
   internal::GroupState& state() const { return *state_; }
 
  private:
-  static std::array<internal::CallData, 2> Pair(Input input, Output output,
-                                                const SendRecvOptions& options,
-                                                const internal::Origin& origin);
-  static std::vector<internal::CallData> Unwrap(std::vector<Call>& calls, Stream stream);
+  RANKWISE_HIDDEN static std::array<internal::CallData, 2> Pair(Input input, Output output,
+                                                                const SendRecvOptions& options,
+                                                                const internal::Origin& origin);
+  RANKWISE_HIDDEN static std::vector<internal::CallData> Unwrap(std::vector<Call>& calls,
+                                                                const BatchOptions& options);
   static internal::Origin Blocking(Site site) { return {site, /*blocking=*/true}; }
   void Run(Call&& call) const { Run(std::move(call), call.stream); }
   Work Start(Call&& call) const { return Start(std::move(call), call.stream); }

@@ -1,57 +1,55 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <utility>
 
 #include "rankwise/api.h"
+#include "rankwise/context/option_value.h"
 #include "rankwise/runtime/tensor_view.h"
 
 namespace rankwise {
+
 namespace internal {
+class Lane;
+}
 
-class GroupState;
-
-// Identifies a call among its group's on the CPU, or among the process's on the GPU.
-struct Ticket {
-  uint64_t number = 0;
-  Location location = Location::kCpu;
-  bool captured = false;  // It went into a CUDA graph.
-  bool borrows = false;   // It works on host memory that no Tensor keeps alive.
-};
-
-}  // namespace internal
-
-// An asynchronous call. Each function throws the call's error, if it has failed. Dropping a Work
-// neither waits for the call nor cancels it, with one exception: when an exception unwinds, it
-// waits for a call on borrowed host memory, since that memory is probably about to go too.
+// An asynchronous call. A Work may outlast its group and its job.
+//
+// Dropping it never cancels the call. If the call borrows host memory that no Tensor keeps alive,
+// dropping or overwriting the last copy waits for it; so declare the Work after its buffers.
 class RANKWISE_API Work {
  public:
   Work() = default;  // Complete.
-  Work(std::shared_ptr<internal::GroupState> group, internal::Ticket ticket, Stream stream)
-      : group_(std::move(group)), ticket_(ticket), stream_(stream) {}
+  Work(std::shared_ptr<internal::Lane> lane, uint64_t number, Stream stream)
+      : lane_(std::move(lane)), number_(number), stream_(stream) {}
 
-  Work(const Work&) = default;
-  Work(Work&&) = default;
-  Work& operator=(const Work&) = default;
-  Work& operator=(Work&&) = default;
-  ~Work();
-
-  // On the CPU, blocks until the call is done with its buffers. On the GPU, orders a stream after
-  // it: the call's own `.stream`, or the given one.
+  // These five throw the call's error, if it has failed.
+  //
+  // On the CPU, Wait() blocks until the call is complete. On the GPU, it orders a stream after the
+  // call: the call's own `.stream`, or the given one.
   void Wait() const { Wait(stream_); }
   void Wait(Stream stream) const;
-
-  // Blocks the host until the call is complete and verified.
+  // Blocks the host until the call is complete, which includes being verified.
   void Synchronize() const;
-
+  // The same for at most `limit`. Returns whether the call is complete; if it is not, it goes on.
+  bool WaitFor(Seconds limit) const;
   bool IsComplete() const;
-  // Whether the call is done with its memory, having completed or failed. This alone never throws.
+
+  // Whether the call is done with its memory, having completed or failed. This never throws.
   bool HasEnded() const;
 
+  // Has a thread of Rankwise's run `callback` once the call has completed or failed; IsComplete()
+  // then tells which. A group's callbacks start in the order in which its calls end. A callback may
+  // make calls and wait for later callbacks, but must not throw. The job's end waits for it.
+  void OnEnd(std::function<void()> callback) const;
+
  private:
-  std::shared_ptr<internal::GroupState> group_;
-  internal::Ticket ticket_;
+  RANKWISE_HIDDEN internal::Lane* lane() const;
+
+  std::shared_ptr<internal::Lane> lane_;
+  uint64_t number_ = 0;
   Stream stream_;
 };
 

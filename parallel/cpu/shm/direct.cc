@@ -23,7 +23,7 @@ ShmCollectives::Way ShmCollectives::ChooseWay(const Collective& call, bool fits_
 
   // In place, a rank that shares a reduction writes the very lines that it has just read.
   const bool in_place = std::ranges::any_of(
-      buffers_, [](const Buffers& of) { return of.input.offset == of.output.offset; });
+      buffers_, [](const Buffers& of) { return of.input.position == of.output.position; });
   const bool reading_suits =
       call.kind == CallKind::kBroadcast || (call.size == 2 && (collects || !in_place));
   const Way mapped = reading_suits && fits_cache ? Way::kReceiversRead : shared;
@@ -42,6 +42,17 @@ bool ShmCollectives::CanReach(const Collective& call, Way way, bool by_kernel) c
     if (is_written && !buffers_[member].output.Reachable(by_kernel)) return false;
   }
   return true;
+}
+
+void ShmCollectives::RunDirectly(const Collective& call, Way way) {
+  std::optional<Gate::Writing> writing;
+  if (way == Way::kSendersWrite) {
+    writing.emplace(neighbours_.self().gate(), neighbours_.self().salt);
+    call.ForEachPeer([&](int peer) { neighbours_.members[peer].RequireOpenGate(); });
+  }
+  IsReduction(call.kind) ? ReduceDirectly(call, way) : MoveDirectly(call, way);
+  if (past_cache_) FinishStreaming();
+  call.ForEachPeer([&](int peer) { neighbours_.members[peer].RequireOpenGate(); });
 }
 
 void ShmCollectives::MoveDirectly(const Collective& call, Way way) const {

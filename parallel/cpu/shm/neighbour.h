@@ -1,23 +1,35 @@
 #pragma once
 
+#include <array>
+#include <atomic>
 #include <memory>
+#include <vector>
 
-#include "parallel/cpu/shm/arena.h"
+#include "context/mutex.h"
+#include "parallel/cpu/shm/gate.h"
 
 namespace rankwise::internal {
 
 // Another rank of this host, and the ways to its memory: its arena is mapped here, and where the
-// kernel allows it, the kernel copies to and from the rest.
+// kernel allows it, the kernel copies to and from the rest. It is safe on any thread.
 class Neighbour {
  public:
-  Neighbour(int rank, std::unique_ptr<SharedMemory> arena)
-      : rank_(rank), arena_(std::move(arena)) {}
+  // Null if its arena cannot be mapped.
+  static std::unique_ptr<Neighbour> Open(int rank, const SharedMemory::Address& arena);
 
-  std::byte* arena() const { return arena_->data(); }
+  int rank() const { return rank_; }
+
+  std::byte* At(int64_t position) const {
+    const int segment = Arena::SegmentOf(position);
+    std::byte* const start = starts_[segment].load(std::memory_order_acquire);
+    return (start != nullptr ? start : MapSegment(segment)) + Arena::OffsetOf(position);
+  }
+
   // Null for a buffer in ordinary memory.
   std::byte* Mapped(const Exposed& buffer) const {
-    return buffer.offset == Arena::kNowhere ? nullptr : arena() + buffer.offset;
+    return buffer.position == Arena::kNowhere ? nullptr : At(buffer.position);
   }
+
   bool KernelCanCopy() const;
 
   // `buffer` must be reachable.
@@ -26,18 +38,21 @@ class Neighbour {
   void Write(const std::byte* from, const Exposed& buffer, int64_t offset, int64_t bytes,
              bool past_cache) const;
 
-  // For after reading a buffer. If its call has failed meanwhile, that may have held anything.
-  void RequireStillExposed(const Exposed& buffer) const {
-    if (buffer.Reachable(true) && header().withdrawn) ThrowUnreachable();
-  }
+  [[noreturn]] void ThrowUnreachable(const char* why) const;
 
  private:
-  const Arena::Header& header() const { return *reinterpret_cast<const Arena::Header*>(arena()); }
-  [[noreturn]] void ThrowUnreachable() const;
-  bool CopyByKernel(bool writing, std::byte* own, uintptr_t theirs, int64_t bytes) const;
+  Neighbour(int rank, std::unique_ptr<SharedMemory> first_segment);
 
-  int rank_;
-  std::unique_ptr<SharedMemory> arena_;
+  const Arena::Header& header() const { return *reinterpret_cast<const Arena::Header*>(At(0)); }
+  std::byte* MapSegment(int segment) const;
+  bool CopyByKernel(bool writing, std::byte* own, const Exposed& buffer, int64_t offset,
+                    int64_t bytes) const;
+
+  const int rank_;
+  const SharedMemory::Address address_;
+  mutable std::array<std::atomic<std::byte*>, Arena::kMaxSegments> starts_ = {};
+  mutable Mutex mutex_;
+  mutable std::vector<std::unique_ptr<SharedMemory>> segments_ RW_GUARDED_BY(mutex_);
 };
 
 }  // namespace rankwise::internal

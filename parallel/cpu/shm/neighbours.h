@@ -32,15 +32,29 @@ struct Neighbours {
   struct Member {
     int group_rank;
     const Neighbour* neighbour = nullptr;  // Null for this rank.
-    std::byte* memory = nullptr;           // Its whole arena.
-    std::byte* block = nullptr;            // The group's piece of that.
+    std::byte* block = nullptr;  // The group's piece of its arena, which begins with its gate.
     uint64_t salt = 0;
+
+    Gate::State& gate() const { return *reinterpret_cast<Gate::State*>(block); }
+
+    // For a neighbour, before writing to its buffer or after reading it. Once its call has failed,
+    // the buffer is the program's again.
+    void RequireOpenGate() const {
+      std::atomic_thread_fence(std::memory_order_acquire);  // The reads before it stay before.
+      if (gate().closed) neighbour->ThrowUnreachable("its call has failed");
+    }
   };
 
   int size() const { return static_cast<int>(members.size()); }
   const Member& self() const { return members[rank]; }
 
+  // A position in a member's arena, in this process.
+  std::byte* At(int member, int64_t position) const {
+    return member == rank ? arena->At(position) : members[member].neighbour->At(position);
+  }
+
   Arena* arena = nullptr;
+  Gate* gate = nullptr;  // This rank's.
   std::vector<Member> members;
   int rank = 0;
   bool crowded = false;  // The host has more ranks than cores.

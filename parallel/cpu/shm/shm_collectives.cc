@@ -11,10 +11,11 @@ ShmCollectives::ShmCollectives(const Neighbours& neighbours)
 
 ShmCollectives::~ShmCollectives() {
   if (keeps_staging_) neighbours_.arena->ReturnKeptStaging();
+  if (neighbours_.gate->closed()) staging_.Quarantine();
 }
 
 int64_t ShmCollectives::InlineBytes(CallKind kind) const {
-  // Where every rank reads every payload, a larger host takes smaller ones. Where ranks take turns
+  // Where every rank reads every payload, more ranks take smaller ones. Where ranks take turns
   // on a core, though, nothing costs as much as another step.
   if (neighbours_.crowded) return kPayloadBytes;
   return std::max<int64_t>((HasRoot(kind) ? kPayloadBytes : kPayloadBytes / 2) / neighbours_.size(),
@@ -23,19 +24,12 @@ int64_t ShmCollectives::InlineBytes(CallKind kind) const {
 
 Vote ShmCollectives::Open(Vote vote, std::span<const std::byte> payload, int64_t stride,
                           Waiter& waiter) {
-  Post(vote, payload);
-  return Collect(vote, stride, waiter);
-}
-
-void ShmCollectives::Post(Vote vote, std::span<const std::byte> payload) {
   ++opened_;
   Control::Ballot& own = BallotOf(neighbours_.rank);
   WritePayload(own.payload, payload, payload_stager_);
   own.vote = vote;
   own.number.Set(neighbours_.self().salt, opened_);
-}
 
-Vote ShmCollectives::Collect(Vote vote, int64_t stride, Waiter& waiter) const {
   for (int member = 0; member < neighbours_.size(); ++member) {
     if (member == neighbours_.rank) continue;
     const Neighbours::Member& other = neighbours_.members[member];
@@ -61,12 +55,14 @@ void ShmCollectives::AwaitStep(Waiter& waiter) const {
 
 bool ShmCollectives::RunLarge(Vote vote, const Collective& call, int64_t longest, Waiter& waiter) {
   Arena& arena = *neighbours_.arena;
+  Gate& gate = *neighbours_.gate;
   if (!staging_) {
     staging_ = arena.Take(kStagingBytes);
     keeps_staging_ = arena.ReserveKeptStaging();
   }
   KernelChoice& choice = HasRoot(call.kind) ? rooted_choice_ : rootless_choice_;
-  const Buffers own = {staging_.offset(), arena.Expose(call.input), arena.Expose(call.output),
+  const Buffers own = {staging_.position(), gate.Expose(call.input, call.InputBytes()),
+                       gate.Expose(call.output, call.OutputBytes()),
                        call.rank == 0 && SuitsKernel(call) && choice.Choose(neighbours_, longest)};
   if (!Open(vote, std::as_bytes(std::span(&own, 1)), sizeof(own), waiter).agreed()) {
     Finish();
@@ -88,10 +84,7 @@ bool ShmCollectives::RunLarge(Vote vote, const Collective& call, int64_t longest
   const Way way = ChooseWay(call, fits_cache);
   const bool direct = way != Way::kStaged;
   if (direct) {
-    IsReduction(call.kind) ? ReduceDirectly(call, way) : MoveDirectly(call, way);
-    for (int member = 0; member < neighbours_.size(); ++member) {
-      if (member != call.rank) NeighbourAt(member).RequireStillExposed(buffers_[member].input);
-    }
+    RunDirectly(call, way);
   } else if (call.kind == CallKind::kAllReduce ||
              (call.kind == CallKind::kReduce && call.size > 2)) {
     ReduceAndSpreadStaged(call, waiter);
@@ -105,6 +98,8 @@ bool ShmCollectives::RunLarge(Vote vote, const Collective& call, int64_t longest
   Finish();
   // Peers must be done with whatever this rank is about to hand back.
   if (direct || !keeps_staging_) AwaitStep(waiter);
+  if (way == Way::kSendersWrite)
+    gate.RequireStillShared(own.output, call.output, call.OutputBytes());
   choice.Stop();
   if (!keeps_staging_) staging_ = {};
   return true;

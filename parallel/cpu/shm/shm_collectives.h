@@ -8,7 +8,7 @@
 
 namespace rankwise::internal {
 
-// Collectives among ranks that share memory. Ranks and roots are positions in the host.
+// Collectives among ranks that share memory. Ranks and roots are positions among the neighbours.
 //
 // Each rank writes its votes to its own memory, twice buffered, and peers read them. That needs no
 // acknowledgement: a rank that has seen everyone's vote v + 1 knows that all have read vote v.
@@ -26,6 +26,7 @@ class ShmCollectives final : public Collectives {
       Vote vote;
       std::byte payload[kBallotBytes];  // Its start shares the counter's cache line.
     };
+    Gate::State gate;
     alignas(128) Counter step;
     Ballot ballots[2];
   };
@@ -35,20 +36,17 @@ class ShmCollectives final : public Collectives {
 
   int64_t InlineBytes(CallKind kind) const override;
   Vote Open(Vote vote, std::span<const std::byte> payload, int64_t stride, Waiter& waiter) override;
-  // Open() in two halves. Nothing else may be posted in between.
-  void Post(Vote vote, std::span<const std::byte> payload);
-  Vote Collect(Vote vote, int64_t stride, Waiter& waiter) const;
   const std::byte* PayloadOf(int member) const override { return BallotOf(member).payload; }
   void Finish() override { PublishStep(); }
   bool RunLarge(Vote vote, const Collective& call, int64_t longest, Waiter& waiter) override;
-  void Drain(Waiter& waiter) override { AwaitStep(waiter); }
+  void AwaitReaders(Waiter& waiter) override { AwaitStep(waiter); }
 
  private:
   static constexpr int64_t kStagingBytes = 512 << 10;
 
   // Sent with the vote on a large call.
   struct Buffers {
-    int64_t staging;  // Its staging memory's offset in its arena.
+    int64_t staging;  // The position of its staging memory.
     Exposed input;
     Exposed output;
     bool by_kernel;  // The first member's choice holds for all.
@@ -60,7 +58,7 @@ class ShmCollectives final : public Collectives {
   }
   Control::Ballot& BallotOf(int member) const { return ControlOf(member).ballots[opened_ % 2]; }
   std::byte* StagingOf(int member) const {
-    return neighbours_.members[member].memory + buffers_[member].staging;
+    return neighbours_.At(member, buffers_[member].staging);
   }
   const Neighbour& NeighbourAt(int member) const { return *neighbours_.members[member].neighbour; }
   void PublishStep() { ControlOf(neighbours_.rank).step.Set(neighbours_.self().salt, ++steps_); }
@@ -69,6 +67,7 @@ class ShmCollectives final : public Collectives {
   bool SuitsKernel(const Collective& call) const;
   Way ChooseWay(const Collective& call, bool fits_cache) const;
   bool CanReach(const Collective& call, Way way, bool by_kernel) const;
+  void RunDirectly(const Collective& call, Way way);
   void MoveDirectly(const Collective& call, Way way) const;
   void ReduceDirectly(const Collective& call, Way way);
 

@@ -29,49 +29,54 @@ ShmPipe::ShmPipe(const Neighbours& neighbours, int other, bool sending)
       salt_(neighbours.self().salt),
       own_(EndOf(neighbours.self(), other, sending)),
       other_(EndOf(peer_, neighbours.rank, !sending)) {
-  // The peer looks at these only after it has seen a notice.
+  // The peer looks at these only after it has seen a header.
   own_.chunks.Set(salt_, 0);
   own_.finished.Set(salt_, 0);
 }
 
+ShmPipe::~ShmPipe() {
+  if (neighbours_.gate->closed()) ring_.Quarantine();
+}
+
 void ShmPipe::Start(const Transfer& transfer) {
-  End::Notice& notice = own_.notices[++messages_ % 2];
+  End::Header& header = own_.headers[++messages_ % 2];
   const uint64_t hash = HashOf(transfer);
   matched_ = false;
   moved_ = 0;
   if (transfer.call != nullptr) {
-    notice.call.Update(transfer.call->signature, transfer.call->site, notice_files_[messages_ % 2]);
+    header.call.Update(transfer.call->signature, transfer.call->site, header_files_[messages_ % 2]);
   }
   if (transfer.bytes > kInlineBytes) {
     // A sender can help only a receiver that lets it.
-    own_offer_ = {transfer.sending || transfer.alone ? neighbours_.arena->Expose(transfer.data)
-                                                     : Exposed()};
+    own_offer_ = {transfer.sending || transfer.alone
+                      ? neighbours_.gate->Expose(transfer.data, transfer.bytes)
+                      : Exposed()};
     const bool by_kernel = transfer.sending && kernel_choice_.Choose(neighbours_, transfer.bytes);
     kernel_choice_.Start();  // Not at the match, which a receive of this rank's could hide.
     if (transfer.sending && !own_offer_.buffer.Reachable(by_kernel)) {
       ring_ = neighbours_.arena->Take(kRingChunks * kMaxChunkBytes);
-      own_offer_.ring = ring_.offset();
+      own_offer_.ring = ring_.position();
       WriteChunk(transfer);
     }
-    std::memcpy(notice.payload, &own_offer_, sizeof(own_offer_));
+    std::memcpy(header.payload, &own_offer_, sizeof(own_offer_));
   } else if (transfer.sending) {
-    WritePayload(notice.payload, {transfer.data, static_cast<size_t>(transfer.bytes)}, stager_);
+    WritePayload(header.payload, {transfer.data, static_cast<size_t>(transfer.bytes)}, stager_);
   }
-  notice.hash = hash;
-  notice.number.Set(salt_, messages_);
+  header.hash = hash;
+  header.number.Set(salt_, messages_);
 }
 
 Pipe::Progress ShmPipe::Advance(const Transfer& transfer) {
   if (!matched_) {
-    const End::Notice& notice = other_.notices[messages_ % 2];
-    if (!transfer.sending) PrefetchPayload(notice.payload, transfer.bytes);
-    if (!notice.number.Reached(peer_.salt, messages_)) return Progress::kNone;
-    if (notice.hash != HashOf(transfer)) return Progress::kMismatch;
+    const End::Header& header = other_.headers[messages_ % 2];
+    if (!transfer.sending) PrefetchPayload(header.payload, transfer.bytes);
+    if (!header.number.Reached(peer_.salt, messages_)) return Progress::kNone;
+    if (header.hash != HashOf(transfer)) return Progress::kMismatch;
     if (transfer.bytes <= kInlineBytes) {
-      if (!transfer.sending) CopyBytes(transfer.data, notice.payload, transfer.bytes);
+      if (!transfer.sending) CopyBytes(transfer.data, header.payload, transfer.bytes);
       return Finish();
     }
-    std::memcpy(&peer_offer_, notice.payload, sizeof(peer_offer_));
+    std::memcpy(&peer_offer_, header.payload, sizeof(peer_offer_));
     matched_ = true;
   }
   const bool direct = (transfer.sending ? own_offer_ : peer_offer_).ring == Arena::kNowhere;
@@ -82,6 +87,8 @@ Pipe::Progress ShmPipe::Advance(const Transfer& transfer) {
   }
   // This end's memory is in use until the other has done its last chunk.
   if (other_.chunks.Below(peer_.salt, chunks_)) return Progress::kNone;
+  if (!transfer.sending)
+    neighbours_.gate->RequireStillShared(own_offer_.buffer, transfer.data, transfer.bytes);
   kernel_choice_.Stop();
   ring_ = {};
   if (transfer.bytes >= kStreamFromBytes) FinishStreaming();
@@ -97,12 +104,15 @@ void ShmPipe::CopyDirectly(const Transfer& transfer) {
   const bool shared = (by_kernel || past_cache) && destination.Reachable(by_kernel);
   const int64_t pushed = shared ? transfer.bytes / 128 * 64 : 0;
   const Neighbour& neighbour = *peer_.neighbour;
-  if (transfer.sending) {
+  if (transfer.sending && pushed > 0) {
+    const Gate::Writing writing(neighbours_.self().gate(), salt_);
+    peer_.RequireOpenGate();
     neighbour.Write(transfer.data, destination, 0, pushed, past_cache);
-  } else {
+    if (past_cache) FinishStreaming();
+  } else if (!transfer.sending) {
     neighbour.Read(peer_offer_.buffer, pushed, transfer.data + pushed, transfer.bytes - pushed,
                    past_cache);
-    neighbour.RequireStillExposed(peer_offer_.buffer);
+    peer_.RequireOpenGate();
   }
   if (past_cache) FinishStreaming();
   moved_ = transfer.bytes;
@@ -126,7 +136,7 @@ bool ShmPipe::ReadChunk(const Transfer& transfer) {
   const int64_t chunk = ChunkBytes(transfer.bytes);
   const int64_t bytes = std::min(chunk, transfer.bytes - moved_);
   CopyBytes(transfer.data + moved_,
-            peer_.memory + peer_offer_.ring + moved_ % (kRingChunks * chunk), bytes,
+            peer_.neighbour->At(peer_offer_.ring) + moved_ % (kRingChunks * chunk), bytes,
             transfer.bytes >= kStreamFromBytes);
   moved_ += bytes;
   own_.chunks.Set(salt_, ++chunks_);

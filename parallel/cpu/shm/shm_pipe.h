@@ -5,33 +5,36 @@
 
 namespace rankwise::internal {
 
-// A pipe through shared memory. Both ends post a notice of each message and read the other's, so
-// each sees a mismatch for itself. A short message travels in the sender's notice. A long one is
+// A pipe through shared memory. Both ends write a header for each message and read the other's, so
+// each sees a mismatch for itself. A short message travels in the sender's header. A long one is
 // copied straight across, perhaps half by each end, or else goes through a ring of chunks.
 class ShmPipe final : public Pipe {
  public:
   static constexpr int64_t kInlineBytes = 4096;
 
-  // The size of a group's block: the collectives' control, then two ends for each other.
+  // The size of a group's block: the collectives' control, then two ends for each neighbour.
   static int64_t BlockBytes(int neighbours) {
     return sizeof(ShmCollectives::Control) + 2 * sizeof(End) * neighbours;
   }
 
   ShmPipe(const Neighbours& neighbours, int other, bool sending);
 
+  ~ShmPipe() override;
+
   void Start(const Transfer& transfer) override;
   Progress Advance(const Transfer& transfer) override;
-  CallRecord PeerCall() const override { return other_.notices[messages_ % 2].call; }
-  bool Drained() const override { return !other_.finished.Below(peer_.salt, messages_); }
+  CallRecord PeerCall() const override { return other_.headers[messages_ % 2].call; }
+  bool PeerIsDone() const override { return !other_.finished.Below(peer_.salt, messages_); }
+  bool Cancel() override { return true; }  // The group's gate sees to the buffer.
 
  private:
-  // Stands in a notice for a long message.
+  // Stands in a header for a long message.
   struct Offer {
     Exposed buffer;
     int64_t ring = Arena::kNowhere;  // The sender's, unless its buffer is worth reaching for.
   };
   struct End {
-    struct alignas(128) Notice {
+    struct alignas(128) Header {
       Counter number;
       uint64_t hash;
       std::byte payload[kInlineBytes];
@@ -39,7 +42,7 @@ class ShmPipe final : public Pipe {
     };
     alignas(128) Counter chunks;
     alignas(128) Counter finished;
-    Notice notices[2];
+    Header headers[2];
   };
   static End& EndOf(const Neighbours::Member& owner, int other, bool sending);
 
@@ -55,7 +58,7 @@ class ShmPipe final : public Pipe {
   const End& other_;
   uint64_t messages_ = 0;
   uint64_t chunks_ = 0;  // Written or read, over all messages. A direct copy counts as one.
-  const char* notice_files_[2] = {};
+  const char* header_files_[2] = {};
   Stager stager_;
   KernelChoice kernel_choice_;
 

@@ -1,4 +1,4 @@
-// Large collectives that pass through the ranks' staging, a chunk at a time.
+// Large collectives that pass through the ranks' staging memory, a chunk at a time.
 //
 // Writing a cache line that another core has read costs as much as fetching it from there. So
 // wherever data flows both ways, a rank writes to the very cell that it has just read.
@@ -9,8 +9,8 @@
 namespace rankwise::internal {
 namespace {
 
-// The bytes per round of a piece of `longest` bytes, when a staging holds `cells` of them. Where
-// data flows one way, several rounds let the writing overlap the reading.
+// The bytes per round of a piece of `longest` bytes, when the staging memory holds `cells` of them.
+// Where data flows one way, several rounds let the writing overlap the reading.
 int64_t CellBytes(int64_t longest, int64_t staging, int cells, bool crowded, bool one_way) {
   constexpr int64_t kFitsInCache = 64 << 10;
   const int64_t wanted = one_way ? std::max<int64_t>(longest / 4, 8 << 10) : longest;
@@ -36,8 +36,8 @@ void ShmCollectives::SpreadStaged(const Collective& call, int64_t longest, Waite
   }
 }
 
-// Each pair of ranks has a cell in either's staging, and they swap the two after every round. A
-// rank thus only ever writes what it has itself finished reading.
+// Each pair of ranks has a cell in either's staging memory, and they swap the two after every
+// round. A rank thus only ever writes what it has itself finished reading.
 void ShmCollectives::ExchangeStaged(const Collective& call, int64_t longest, Waiter& waiter) {
   const bool one_way = HasRoot(call.kind);
   const int64_t chunk = CellBytes(longest, kStagingBytes, call.size, neighbours_.crowded, one_way);
@@ -71,9 +71,9 @@ void ShmCollectives::ExchangeStaged(const Collective& call, int64_t longest, Wai
   }
 }
 
-// Each rank reduces its share, so its traffic does not grow with the host. A rank stages each
-// peer's share in a cell of its own staging, and finds the result in that cell a step later. Two
-// sets of cells by turns let one round's results travel with the next round's inputs.
+// Each rank reduces its share, so its traffic does not grow with their number. A rank stages each
+// peer's share in a cell of its own staging memory, and finds the result in that cell a step later.
+// Two sets of cells by turns let one round's results travel with the next round's inputs.
 void ShmCollectives::ReduceAndSpreadStaged(const Collective& call, Waiter& waiter) {
   const int64_t longest = call.LongestShare();
   const int64_t chunk =

@@ -5,7 +5,7 @@
 #include "context/log.h"
 #include "parallel/job/deadline.h"
 #include "parallel/job/outputs/summary.h"
-#include "parallel/transport/mpi/mpi_request.h"
+#include "parallel/transport/exchange.h"
 #include "rankwise/context/context.h"
 #include "runtime/observe/dumper.h"
 #include "runtime/observe/process_rank.h"
@@ -16,29 +16,10 @@ namespace {
 using nlohmann::json;
 
 constexpr size_t kMaxGroups = 1000;
-constexpr int kTag = mpi::kTagsPerGroup - 1;  // Among the job's own.
-static_assert(kTag > mpi::kWelcomeTag);
-
-void Send(const mpi::Session& session, int peer, std::string_view text) {
-  mpi::Check(
-      MPI_Send(text.data(), static_cast<int>(text.size()), MPI_BYTE, peer, kTag, session.data()),
-      "MPI_Send");
-}
-
-std::string Receive(const mpi::Session& session, int peer) {
-  MPI_Status status;
-  mpi::Check(MPI_Probe(peer, kTag, session.data(), &status), "MPI_Probe");
-  int bytes = 0;
-  MPI_Get_count(&status, MPI_BYTE, &bytes);
-  std::string text(bytes, '\0');
-  mpi::Check(MPI_Recv(text.data(), bytes, MPI_BYTE, peer, kTag, session.data(), MPI_STATUS_IGNORE),
-             "MPI_Recv");
-  return text;
-}
 
 // For a host's first rank: when host 0 started the timeline, by this host's clock. Each host asks
 // its parent in a binomial tree for the time, and believes the quickest answer.
-Clock::time_point AlignClock(const DeviceManager& devices, const mpi::Session& session) {
+Clock::time_point AlignClock(const DeviceManager& devices, Transport& transport) {
   constexpr int kRounds = 8;
   const int host = devices.placement(devices.rank()).host;
   const int distance = static_cast<int>(std::bit_floor(static_cast<unsigned>(host)));
@@ -47,16 +28,16 @@ Clock::time_point AlignClock(const DeviceManager& devices, const mpi::Session& s
   for (int round = 0; round < kRounds && host > 0; ++round) {
     const int parent = devices.RanksOnHost(host - distance).front();
     const Clock::time_point asked = Clock::now();
-    Send(session, parent, "");
-    const Clock::duration answer(std::stoll(Receive(session, parent)));
+    SendText(transport, parent, "");
+    const Clock::duration answer(std::stoll(ReceiveText(transport, parent)));
     const Clock::duration trip = Clock::now() - asked;
     if (trip < quickest) origin = asked + (quickest = trip) / 2 - answer;
   }
   for (int step = std::max(1, 2 * distance); host + step < devices.host_count(); step *= 2) {
     const int child = devices.RanksOnHost(host + step).front();
     for (int round = 0; round < kRounds; ++round) {
-      Receive(session, child);
-      Send(session, child, std::to_string((Clock::now() - origin).count()));
+      ReceiveText(transport, child);
+      SendText(transport, child, std::to_string((Clock::now() - origin).count()));
     }
   }
   return origin;
@@ -73,8 +54,8 @@ void LogIfItFails(const Action& action) {
 
 }  // namespace
 
-JobOutputs::JobOutputs(const DeviceManager& devices, const mpi::Session* session)
-    : devices_(devices), session_(devices.size() > 1 ? session : nullptr) {
+JobOutputs::JobOutputs(const DeviceManager& devices, Transport* transport)
+    : devices_(devices), transport_(devices.size() > 1 ? transport : nullptr) {
   const int rank = devices.rank();
   const Placement& placement = devices.placement(rank);
   trace::Identity identity = {.file_name = trace::NewFileName(),
@@ -83,18 +64,17 @@ JobOutputs::JobOutputs(const DeviceManager& devices, const mpi::Session* session
                               .label = fmt::format("rank {} on {} ({})", rank, placement.host_name,
                                                    DescribeDevice(placement)),
                               .origin = Clock::now()};
-  if (session_ != nullptr) {
-    const Context context = GetContext();
-    const Deadline watchdog(context.warn_after, context.timeout, [&] {
+  if (transport_ != nullptr) {
+    const Deadline deadline([&] {
       return fmt::format("{} is waiting for its peers' clocks at start-up", identity.label);
     });
     const int leader = devices.RanksOnHost(placement.host).front();
     std::string own;
     if (rank == leader) {
-      own = fmt::format("{} {}", AlignClock(devices, *session_).time_since_epoch().count(),
+      own = fmt::format("{} {}", AlignClock(devices, *transport_).time_since_epoch().count(),
                         identity.file_name);
     }
-    const std::vector<std::string> all = session_->AllGather(own);
+    const std::vector<std::string> all = AllGatherTexts(transport_, own);
     identity.origin = Clock::time_point(Clock::duration(std::stoll(all[leader])));
     identity.file_name = all[0].substr(all[0].find(' ') + 1);
   }
@@ -104,13 +84,18 @@ JobOutputs::JobOutputs(const DeviceManager& devices, const mpi::Session* session
 
 void JobOutputs::Open() const {
   trace::IsTaking();
-  if (devices_.rank() == 0 && GetContext().save_graphs) SaveLayout(devices_, groups_);
+  if (devices_.rank() == 0 && GetContext().save_graphs) SaveLayout(devices_, groups());
 }
 
 void JobOutputs::NoteGroup(const Group& group) {
   if (devices_.rank() != 0 && devices_.rank() != group.ToWorldRank(0)) return;
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   if (groups_.size() < kMaxGroups) groups_.emplace(group.name(), group.ranks());
+}
+
+GroupSet JobOutputs::groups() const {
+  const Lock lock(mutex_);
+  return groups_;
 }
 
 void JobOutputs::Close(bool failed) {
@@ -122,14 +107,13 @@ void JobOutputs::Close(bool failed) {
     if (timeline_ && timeline_->file->creator() == devices_.rank()) {
       Log(Message("the timeline is in {}", timeline_->path.string()));
     }
-    const std::lock_guard lock(mutex_);
-    if (devices_.rank() == 0 && GetContext().save_graphs) SaveLayout(devices_, groups_);
+    if (devices_.rank() == 0 && GetContext().save_graphs) SaveLayout(devices_, groups());
   });
 }
 
 std::string JobOutputs::Report() const {
   json report;
-  if (GetContext().save_graphs) report["groups"] = groups_;
+  if (GetContext().save_graphs) report["groups"] = groups();
   if (timeline_) {
     report["creator"] = timeline_->file->creator();
     report["elapsed"] = timeline_->elapsed.count();
@@ -146,15 +130,14 @@ std::string JobOutputs::Report() const {
 
 void JobOutputs::Gather() const {
   LogIfItFails([&] {
-    const std::vector<std::string> reports =
-        session_ != nullptr ? session_->AllGather(Report()) : std::vector{Report()};
-    GroupSet groups;
+    const std::vector<std::string> reports = AllGatherTexts(transport_, Report());
+    GroupSet all_groups;
     std::map<int, RankProfile> profiles;
     std::vector<int> creators(reports.size(), -1);
     for (int rank = 0; rank < std::ssize(reports); ++rank) {
       if (reports[rank].empty()) continue;
       const json report = json::from_cbor(reports[rank]);
-      groups.merge(report.value("groups", GroupSet()));
+      all_groups.merge(report.value("groups", GroupSet()));
       if (!report.contains("creator")) continue;
       creators[rank] = report["creator"];
       RankProfile& profile = profiles[rank] = {report["elapsed"], report["dropped"]};
@@ -168,7 +151,7 @@ void JobOutputs::Gather() const {
       Log(Message("the timeline is in {}\n{}", timeline_->path.string(), summary));
       LogIfItFails([&] { CompleteTimeline(*timeline_->file, profiles, summary); });
     }
-    if (devices_.rank() == 0 && GetContext().save_graphs) SaveLayout(devices_, groups);
+    if (devices_.rank() == 0 && GetContext().save_graphs) SaveLayout(devices_, all_groups);
   });
 }
 
@@ -181,25 +164,25 @@ void JobOutputs::JoinFiles(const std::vector<int>& creators, int collector) cons
     bool sent = false;
     LogIfItFails([&] {
       timeline_->file->ForEachBlock(
-          [&](std::string_view lines) { Send(*session_, collector, lines); });
+          [&](std::string_view lines) { SendText(*transport_, collector, lines); });
       sent = true;
     });
-    Send(*session_, collector, "");
+    SendText(*transport_, collector, "");
     std::error_code ignored;
-    if (Receive(*session_, collector) == "kept" && sent)
+    if (ReceiveText(*transport_, collector) == "kept" && sent)
       std::filesystem::remove(timeline_->path, ignored);
   }
   for (int rank = 0; rank < devices_.size() && devices_.rank() == collector; ++rank) {
     if (!has_other_file(rank)) continue;
     bool kept = true;
-    for (std::string lines; !(lines = Receive(*session_, rank)).empty();) {
+    for (std::string lines; !(lines = ReceiveText(*transport_, rank)).empty();) {
       if (!std::exchange(kept, false)) continue;
       LogIfItFails([&] {
         timeline_->file->Append(lines);
         kept = true;
       });
     }
-    Send(*session_, rank, kept ? "kept" : "lost");
+    SendText(*transport_, rank, kept ? "kept" : "lost");
   }
 }
 

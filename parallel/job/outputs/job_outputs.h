@@ -1,10 +1,10 @@
 #pragma once
 
-#include <mutex>
 #include <optional>
 
+#include "context/mutex.h"
 #include "parallel/job/outputs/layout.h"
-#include "parallel/transport/mpi/mpi_transport.h"
+#include "parallel/transport/transport.h"
 #include "runtime/observe/tracer.h"
 
 namespace rankwise::internal {
@@ -13,8 +13,8 @@ namespace rankwise::internal {
 class JobOutputs {
  public:
   // Collective. It aligns the hosts' clocks even if profiling is off, since that may change.
-  // `session` is null without MPI.
-  JobOutputs(const DeviceManager& devices, const mpi::Session* session);
+  // `transport` may be null in a job of one.
+  JobOutputs(const DeviceManager& devices, Transport* transport);
 
   // Creates the files that the options ask for, or throws.
   void Open() const;
@@ -26,13 +26,14 @@ class JobOutputs {
   void Gather() const;
 
  private:
+  GroupSet groups() const;
   std::string Report() const;
   void JoinFiles(const std::vector<int>& creators, int collector) const;
 
   const DeviceManager& devices_;
-  const mpi::Session* session_;  // Null in a job of one.
-  std::mutex mutex_;
-  GroupSet groups_;
+  Transport* transport_;  // Null in a job of one.
+  mutable Mutex mutex_;
+  GroupSet groups_ RW_GUARDED_BY(mutex_);
   std::optional<trace::Outcome> timeline_;
 };
 

@@ -102,7 +102,7 @@ std::string Summarize(const DeviceManager& devices, const std::map<int, RankProf
                       "({:.0f}% of the time)",
                       slowest, devices.placement(slowest).host_name, cost, 100 * cost / elapsed);
   }
-  const std::string replays = trace::kGpuTally + std::string(kReplayTally);
+  const std::string replays = trace::kGpuTally + std::string(trace::kReplayTally);
   if (std::ranges::any_of(groups,
                           [&](const auto& group) { return group.first.starts_with(replays); })) {
     text +=

@@ -9,10 +9,6 @@
 // What only a comparison of the ranks' profiles shows.
 namespace rankwise::internal {
 
-// Follows the location in the tally of a replayed graph, which holds compute as well as
-// collectives.
-inline constexpr std::string_view kReplayTally = "replay of ";
-
 struct RankProfile {
   double elapsed = 0;  // In seconds.
   int64_t dropped_events = 0;

@@ -1,8 +1,9 @@
 #include "parallel/transport/mpi/mpi_request.h"
 
+#include <utility>
+
 #include "context/log.h"
-#include "parallel/job/process_exit.h"
-#include "runtime/backoff.h"
+#include "parallel/transport/mpi/mpi_library.h"
 
 namespace rankwise::internal::mpi {
 
@@ -14,46 +15,34 @@ void Check(int code, std::string_view action) {
   Throw<RuntimeError>("{} failed: {}", action, text);
 }
 
-void Request::Send(const Route& route, const std::byte* data, int64_t bytes) {
-  receiving_ = false;
-  Check(MPI_Isend(data, static_cast<int>(bytes), MPI_BYTE, route.peer, route.tag, route.comm,
-                  &request_),
+MpiRequest::~MpiRequest() {
+  if (request_ != MPI_REQUEST_NULL && IsRunning()) MPI_Request_free(&request_);
+}
+
+void MpiRequest::Send(Route route, const std::byte* data, int64_t bytes) {
+  can_cancel_ = false;
+  Check(MPI_Isend(data, static_cast<int>(bytes), MPI_BYTE, route.peer, route.tag, comm_, &request_),
         "MPI_Isend");
 }
 
-void Request::Receive(const Route& route, std::byte* data, int64_t bytes) {
-  receiving_ = true;
-  Check(MPI_Irecv(data, static_cast<int>(bytes), MPI_BYTE, route.peer, route.tag, route.comm,
-                  &request_),
+void MpiRequest::Receive(Route route, std::byte* data, int64_t bytes) {
+  can_cancel_ = true;
+  Check(MPI_Irecv(data, static_cast<int>(bytes), MPI_BYTE, route.peer, route.tag, comm_, &request_),
         "MPI_Irecv");
 }
 
-bool Request::Done() {
+bool MpiRequest::Done() {
   if (request_ == MPI_REQUEST_NULL) return true;
   int done = 0;
   Check(MPI_Test(&request_, &done, MPI_STATUS_IGNORE), "MPI_Test");
   return done != 0;
 }
 
-bool Request::Cancel() {
-  if (request_ == MPI_REQUEST_NULL) return true;
-  if (receiving_) MPI_Cancel(&request_);  // Open MPI cannot cancel a send.
+bool MpiRequest::Cancel() {
+  if (request_ == MPI_REQUEST_NULL || !IsRunning()) return true;
+  if (std::exchange(can_cancel_, false)) MPI_Cancel(&request_);
   int done = 0;
   return MPI_Test(&request_, &done, MPI_STATUS_IGNORE) != MPI_SUCCESS || done != 0;
-}
-
-Request::~Request() {
-  if (request_ == MPI_REQUEST_NULL) return;
-  const Clock::time_point deadline = Clock::now() + std::chrono::milliseconds(500);
-  for (Backoff backoff(Backoff::Style::kSleep); !Cancel(); backoff.Pause()) {
-    if (Clock::now() > deadline) EndProcess("MPI still holds the buffer of a call that failed");
-  }
-}
-
-Message::~Message() {
-  if (request_.Cancel()) return;
-  MPI_Request_free(&request_.request_);
-  static_cast<void>(buffer_.release());  // NOLINT(bugprone-unused-return-value): MPI keeps it.
 }
 
 }  // namespace rankwise::internal::mpi

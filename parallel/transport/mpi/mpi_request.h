@@ -2,63 +2,32 @@
 
 #include <mpi.h>
 
-#include <cstddef>
-#include <cstdint>
-#include <memory>
 #include <string_view>
+
+#include "parallel/transport/transport.h"
 
 namespace rankwise::internal::mpi {
 
+// Throws a RuntimeError unless `code` is success.
 void Check(int code, std::string_view action);
 
-// A peer and a tag on a communicator.
-struct Route {
-  MPI_Comm comm;
-  int peer;
-  int tag;
-};
-
-// One send or receive at a time, on memory that it borrows. If it ends while MPI still uses that
-// memory, and MPI will not let go, it ends the process: the owner is about to free it.
-class Request {
+class MpiRequest final : public Request {
  public:
-  static constexpr int64_t kMaxBytes = int64_t{1} << 30;  // MPI counts in an int.
+  explicit MpiRequest(MPI_Comm comm) : comm_(comm) {}
+  ~MpiRequest() override;
 
-  Request() = default;
-  ~Request();
-  Request(const Request&) = delete;
-  Request& operator=(const Request&) = delete;
+  MpiRequest(const MpiRequest&) = delete;
+  MpiRequest& operator=(const MpiRequest&) = delete;
 
-  void Send(const Route& route, const std::byte* data, int64_t bytes);
-  void Receive(const Route& route, std::byte* data, int64_t bytes);
-  bool Done();
+  void Send(Route route, const std::byte* data, int64_t bytes) override;
+  void Receive(Route route, std::byte* data, int64_t bytes) override;
+  bool Done() override;
+  bool Cancel() override;
 
  private:
-  friend class Message;
-  bool Cancel();  // Returns whether that settled it.
-
+  MPI_Comm comm_;
   MPI_Request request_ = MPI_REQUEST_NULL;
-  bool receiving_ = false;
-};
-
-// A request with a buffer of its own, which it can leave to MPI at any time.
-class Message {
- public:
-  explicit Message(int64_t capacity)
-      : buffer_(std::make_unique_for_overwrite<std::byte[]>(capacity)), capacity_(capacity) {}
-  ~Message();
-
-  std::byte* data() const { return buffer_.get(); }
-  int64_t capacity() const { return capacity_; }
-
-  void Send(const Route& route, int64_t bytes) { request_.Send(route, data(), bytes); }
-  void Receive(const Route& route) { request_.Receive(route, data(), capacity_); }
-  bool Done() { return request_.Done(); }
-
- private:
-  std::unique_ptr<std::byte[]> buffer_;
-  int64_t capacity_;
-  Request request_;
+  bool can_cancel_ = false;  // Open MPI cannot cancel a send, and a receive is cancelled once.
 };
 
 }  // namespace rankwise::internal::mpi

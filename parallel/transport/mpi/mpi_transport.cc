@@ -1,87 +1,43 @@
 #include "parallel/transport/mpi/mpi_transport.h"
 
-#include <numeric>
-
-#include "context/log.h"
-#include "parallel/job/process_exit.h"
-#include "parallel/transport/mpi/mpi_request.h"
+#include "parallel/transport/exchange.h"
+#include "parallel/transport/mpi/mpi_library.h"
+#include "rankwise/context/error.h"
 
 namespace rankwise::internal::mpi {
 namespace {
 
-bool finalizing = false;
-
-[[noreturn]] void ThrowUnknownLauncher(const Launcher& launcher) {
-  Throw<RuntimeError>(
-      "this is rank {} of {} started by {}, which MPI does not know, so each process would train "
-      "alone. Start the program with Open MPI's `mpirun -n {}`, with `rankwise run`, or with "
-      "`srun --mpi=pmix`",
-      launcher.rank, *launcher.size, launcher.name, *launcher.size);
+// Returns whether `action` ran without an error of MPI's.
+template <class Action>
+bool Succeeds(const Action& action) {
+  try {
+    action();
+    return true;
+  } catch (const RuntimeError&) {
+    return false;
+  }
 }
 
 }  // namespace
 
-bool Session::IsRunning() {
-  int started = 0;
-  int finalized = 0;
-  MPI_Initialized(&started);
-  MPI_Finalized(&finalized);
-  return started != 0 && finalized == 0;
-}
-
-Session::Session(std::optional<MPI_Comm> adopted, const std::optional<Launcher>& launcher) {
-  const bool one_of_many = !adopted && launcher && launcher->size.value_or(1) > 1;
-  if (one_of_many && !launcher->may_be_mpi) ThrowUnknownLauncher(*launcher);
+MpiTransport::MpiTransport(MPI_Comm comm, bool finalizes) : finalizes_(finalizes) {
   int level = MPI_THREAD_SINGLE;
-  if (!IsRunning()) {
-    int finalized = 0;
-    MPI_Finalized(&finalized);
-    if (finalized != 0) {
-      Throw<RuntimeError>(
-          "MPI has been finalized, and cannot start again. For several jobs in one process, call "
-          "MPI_Init_thread before the first and MPI_Finalize after the last");
-    }
-    if (adopted) Throw<RuntimeError>("call MPI_Init_thread before AdoptMpi");
-    Check(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_MULTIPLE, &level), "MPI_Init_thread");
-    started_mpi_ = true;
-  }
-  // MPI_Finalize first deletes MPI_COMM_SELF's attributes, while MPI still works.
-  [[maybe_unused]] static const int kHooked = [] {
-    const auto on_delete = [](MPI_Comm, int, void*, void*) {
-      if (!std::exchange(finalizing, true)) BeforeMpiFinalize();
-      return MPI_SUCCESS;
-    };
-    int key = MPI_KEYVAL_INVALID;
-    MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, on_delete, &key, nullptr);
-    return MPI_Comm_set_attr(MPI_COMM_SELF, key, nullptr);
-  }();
   MPI_Query_thread(&level);
   any_thread_ = level == MPI_THREAD_MULTIPLE;
-
-  MPI_Comm comm = adopted.value_or(MPI_COMM_WORLD);
-  int between_groups = 0;
-  if (comm != MPI_COMM_NULL) MPI_Comm_test_inter(comm, &between_groups);
-  if (comm == MPI_COMM_NULL || between_groups != 0) {
-    Throw<ValueError>("AdoptMpi needs an intra-communicator that this rank is in");
-  }
-  MPI_Comm_rank(comm, &rank_);
-  MPI_Comm_size(comm, &size_);
-  if (one_of_many && size_ == 1) {
-    if (started_mpi_) MPI_Finalize();
-    ThrowUnknownLauncher(*launcher);
-  }
-  for (MPI_Comm* copy : {&data_, &control_, &parent_}) {
+  MPI_Comm_rank(comm, &position_.rank);
+  MPI_Comm_size(comm, &position_.size);
+  for (MPI_Comm* copy : {&data_, &notices_, &parent_}) {
     Check(MPI_Comm_dup(comm, copy), "MPI_Comm_dup");
     MPI_Comm_set_errhandler(*copy, MPI_ERRORS_RETURN);
   }
 
   MPI_Comm host = MPI_COMM_NULL;
-  Check(MPI_Comm_split_type(data_, MPI_COMM_TYPE_SHARED, rank_, MPI_INFO_NULL, &host),
+  Check(MPI_Comm_split_type(data_, MPI_COMM_TYPE_SHARED, position_.rank, MPI_INFO_NULL, &host),
         "MPI_Comm_split_type");
-  MPI_Comm_rank(host, &local_rank_);
-  MPI_Comm_size(host, &local_size_);
-  host_leader_ = rank_;
-  Check(MPI_Bcast(&host_leader_, 1, MPI_INT, 0, host), "MPI_Bcast");
+  MPI_Comm_rank(host, &position_.local_rank);
+  MPI_Comm_size(host, &position_.local_size);
+  position_.host_leader = position_.rank;
+  Check(MPI_Bcast(&position_.host_leader, 1, MPI_INT, 0, host), "MPI_Bcast");
   MPI_Comm_free(&host);
 
   int* max_tag = nullptr;
@@ -90,52 +46,95 @@ Session::Session(std::optional<MPI_Comm> adopted, const std::optional<Launcher>&
   if (found != 0) max_tag_ = *max_tag;
 }
 
-void Session::End() {
-  if (!IsRunning() || !ThisThreadMayCall()) return;
+MpiTransport::Parcel::~Parcel() {
+  // NOLINTNEXTLINE(bugprone-unused-return-value): MPI keeps the bytes.
+  if (!request.Cancel()) static_cast<void>(bytes.release());
+}
+
+void MpiTransport::Discard(int tag) {
+  const Lock lock(mutex_);
+  discarded_tags_.insert(tag);
+}
+
+void MpiTransport::Notify(int rank, std::string notice) {
+  const Lock lock(mutex_);
+  if (!disconnected_ && !lost_.contains(rank)) unsent_.emplace_back(rank, std::move(notice));
+}
+
+std::vector<std::string> MpiTransport::TakeNotices() {
+  const Lock lock(mutex_);
+  return std::exchange(received_, {});
+}
+
+std::vector<int> MpiTransport::LostPeers() const {
+  const Lock lock(mutex_);
+  return {lost_.begin(), lost_.end()};
+}
+
+void MpiTransport::Progress() {
+  if (!WorksOnThisThread()) return;
+  const Lock lock(mutex_);
+  if (!disconnected_) Move();
+}
+
+void MpiTransport::Move() {
+  for (auto& [rank, notice] : std::exchange(unsent_, {})) {
+    Parcel& parcel = sending_.emplace_back(notices_, rank, std::move(notice));
+    const auto send = [&] {
+      parcel.request.Send({parcel.peer, 0}, parcel.data(), std::ssize(*parcel.bytes));
+    };
+    if (!Succeeds(send)) lost_.insert(rank);
+  }
+  ReceiveArrivals(notices_, 0, receiving_);
+  for (const int tag : discarded_tags_) ReceiveArrivals(data_, tag, discarding_);
+
+  for (std::list<Parcel>* parcels : {&sending_, &receiving_, &discarding_}) {
+    for (auto parcel = parcels->begin(); parcel != parcels->end();) {
+      bool done = false;
+      const bool broken = !Succeeds([&] { done = parcel->request.Done(); });
+      if (broken) lost_.insert(parcel->peer);
+      if (done && parcels == &receiving_) received_.push_back(std::move(*parcel->bytes));
+      parcel = done || broken ? parcels->erase(parcel) : std::next(parcel);
+    }
+  }
+}
+
+void MpiTransport::ReceiveArrivals(MPI_Comm comm, int tag, std::list<Parcel>& parcels) {
+  // A probe that finds nothing also lets MPI take in what has arrived, so it takes two to be sure.
+  for (int misses = 0; misses < 2;) {
+    int found = 0;
+    MPI_Status status;
+    if (MPI_Iprobe(MPI_ANY_SOURCE, tag, comm, &found, &status) != MPI_SUCCESS) return;
+    misses = found != 0 ? 0 : misses + 1;
+    if (found == 0) continue;
+    int bytes = 0;
+    MPI_Get_count(&status, MPI_BYTE, &bytes);
+    Parcel& parcel = parcels.emplace_back(comm, status.MPI_SOURCE, std::string(bytes, '\0'));
+    if (Succeeds([&] { parcel.request.Receive({parcel.peer, tag}, parcel.data(), bytes); }))
+      continue;
+    parcels.pop_back();
+    return;
+  }
+}
+
+void MpiTransport::Disconnect() {
+  if (!IsRunning() || !WorksOnThisThread()) return;
   // mpirun itself can hang if some ranks are in MPI_Finalize when another is ended.
-  MPI_Barrier(data_);
-  // Reports that are still on their way must not turn up on a later communicator, which could get
-  // the same identifier if `control_` were freed.
-  MPI_Comm_free(&data_);
+  AllGatherTexts(this, "");
+  Lock lock(mutex_);
+  disconnected_ = true;
+  sending_.clear();
+  receiving_.clear();
+  discarding_.clear();
+  // Messages that are still on their way must not turn up on a later communicator, which could get
+  // the identifier of one that is freed. There may always be such notices.
+  if (discarded_tags_.empty()) MPI_Comm_free(&data_);
+  lock.unlock();
   MPI_Comm_free(&parent_);
-  if (started_mpi_ && !std::exchange(finalizing, true)) MPI_Finalize();
+  if (finalizes_) Finalize();
 }
 
-void Session::ThrowNeedsThreads(std::string_view what) {
-  Throw<RuntimeError>("{} needs MPI_THREAD_MULTIPLE: ask MPI_Init_thread for that level", what);
-}
-
-std::vector<std::string> Session::AllGather(const std::string& text) const {
-  const int length = static_cast<int>(text.size());
-  std::vector<int> lengths(size_);
-  Check(MPI_Allgather(&length, 1, MPI_INT, lengths.data(), 1, MPI_INT, data_), "MPI_Allgather");
-  std::vector<int> offsets(size_);
-  std::exclusive_scan(lengths.begin(), lengths.end(), offsets.begin(), 0);
-  std::string joined(offsets.back() + lengths.back(), '\0');
-  Check(MPI_Allgatherv(text.data(), length, MPI_BYTE, joined.data(), lengths.data(), offsets.data(),
-                       MPI_BYTE, data_),
-        "MPI_Allgatherv");
-  std::vector<std::string> texts(size_);
-  for (int rank = 0; rank < size_; ++rank)
-    texts[rank] = joined.substr(offsets[rank], lengths[rank]);
-  return texts;
-}
-
-std::function<std::optional<int>()> Session::EnterBarrier(int value) const {
-  static int least = 0;  // A barrier that is given up stays with MPI, and so must its buffer.
-  least = value;
-  MPI_Request request = MPI_REQUEST_NULL;
-  Check(MPI_Iallreduce(MPI_IN_PLACE, &least, 1, MPI_INT, MPI_MIN, data_, &request),
-        "MPI_Iallreduce");
-  return [request]() mutable -> std::optional<int> {
-    int done = 0;
-    if (MPI_Test(&request, &done, MPI_STATUS_IGNORE) != MPI_SUCCESS || done == 0)
-      return std::nullopt;
-    return least;
-  };
-}
-
-MPI_Comm Session::NewCommunicator(std::span<const int> ranks) const {
+MPI_Comm MpiTransport::NewCommunicator(std::span<const int> ranks) const {
   MPI_Group all = MPI_GROUP_NULL;
   MPI_Group members = MPI_GROUP_NULL;
   MPI_Comm_group(parent_, &all);
@@ -147,24 +146,6 @@ MPI_Comm Session::NewCommunicator(std::span<const int> ranks) const {
   Check(code, "MPI_Comm_create_group");
   MPI_Comm_set_errhandler(comm, MPI_ERRORS_ARE_FATAL);  // As callers of MPI expect.
   return comm;
-}
-
-int Session::TakeTagBase() {
-  const std::lock_guard lock(tags_mutex_);
-  if (std::ssize(tag_bases_) >= max_tag_ / kTagsPerGroup - 1) {
-    Throw<RuntimeError>("MPI has no tags left for another group");
-  }
-  // Counting on, rather than reusing at once, keeps a stray message away from the next group.
-  do {
-    const bool wraps = last_tag_base_ > max_tag_ - 2 * kTagsPerGroup;
-    last_tag_base_ = (wraps ? 0 : last_tag_base_) + kTagsPerGroup;
-  } while (!tag_bases_.insert(last_tag_base_).second);
-  return last_tag_base_;
-}
-
-void Session::ReturnTagBase(int base) {
-  const std::lock_guard lock(tags_mutex_);
-  tag_bases_.erase(base);
 }
 
 }  // namespace rankwise::internal::mpi

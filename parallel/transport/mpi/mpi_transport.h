@@ -2,78 +2,90 @@
 
 #include <mpi.h>
 
-#include <functional>
-#include <mutex>
-#include <optional>
+#include <list>
 #include <set>
 #include <span>
-#include <string>
 #include <thread>
-#include <vector>
+#include <utility>
 
-#include "context/launcher.h"
+#include "context/mutex.h"
+#include "parallel/transport/mpi/mpi_request.h"
+#include "parallel/transport/transport.h"
 
 namespace rankwise::internal::mpi {
 
-// A group's messages to one rank use these tags, counted from that rank's base for the group.
-enum Tag : uint8_t { kVoteTag, kOfferTag, kReadyTag, kDataTag, kTagsPerGroup };
-// Base 0 is the job's own.
-enum JobTag : uint8_t { kHelloTag, kWelcomeTag };
+// The transport among the ranks of a communicator of the program's.
+std::shared_ptr<Transport> Connect(MPI_Comm comm);
 
-// The job's use of MPI: whether it started it, and its private communicators. Its blocking calls
-// are for start-up and shutdown, where a Deadline bounds them.
-class Session {
+// Finalizes MPI, unless that has begun.
+void Finalize();
+
+[[noreturn]] void ThrowNeedsThreadMultiple(std::string_view what);
+
+// Works on private duplicates of a communicator: one for requests, and one for notices.
+class MpiTransport final : public Transport {
  public:
-  // Starts MPI unless the program has.
-  Session(std::optional<MPI_Comm> adopted, const std::optional<Launcher>& launcher);
-  Session(const Session&) = delete;
-  Session& operator=(const Session&) = delete;
+  // Collective. With `finalizes`, Disconnect() ends MPI too.
+  MpiTransport(MPI_Comm comm, bool finalizes);
 
-  static bool IsRunning();
+  const Position& position() const override { return position_; }
+  int max_tag() const override { return max_tag_; }
 
-  // Collective. A job that has failed leaves it out, since it would wait for every rank.
-  void End();
+  std::unique_ptr<Request> NewRequest() override { return std::make_unique<MpiRequest>(data_); }
+  void Discard(int tag) override;
 
-  int rank() const { return rank_; }
-  int size() const { return size_; }
-  int host_leader() const { return host_leader_; }  // The lowest rank on this host.
-  int local_rank() const { return local_rank_; }
-  int local_size() const { return local_size_; }
+  void Notify(int rank, std::string notice) override;
+  std::vector<std::string> TakeNotices() override;
+  std::vector<int> LostPeers() const override;
+  void Progress() override;
+  void Disconnect() override;
 
-  MPI_Comm data() const { return data_; }
-  MPI_Comm control() const { return control_; }
+  bool works_on_any_thread() const override { return any_thread_; }
+  bool WorksOnThisThread() const override {
+    return any_thread_ || std::this_thread::get_id() == thread_;
+  }
+  [[noreturn]] void ThrowNeedsThreads(std::string_view what) const override {
+    ThrowNeedsThreadMultiple(what);
+  }
 
-  bool any_thread() const { return any_thread_; }
-  bool ThisThreadMayCall() const { return any_thread_ || std::this_thread::get_id() == thread_; }
-  // Throws an error that says how to get MPI_THREAD_MULTIPLE, which `what` needs.
-  [[noreturn]] static void ThrowNeedsThreads(std::string_view what);
-
-  std::vector<std::string> AllGather(const std::string& text) const;
-  // Enters a barrier. The function gives nothing until all ranks have, and then the least `value`.
-  std::function<std::optional<int>()> EnterBarrier(int value) const;
-  // Collective among `ranks`.
+  // A communicator for the program's own use. It is collective among `ranks`, and blocks.
   MPI_Comm NewCommunicator(std::span<const int> ranks) const;
 
-  int TakeTagBase();
-  void ReturnTagBase(int base);
-
  private:
-  bool started_mpi_ = false;
-  bool any_thread_ = false;
-  std::thread::id thread_ = std::this_thread::get_id();
-  MPI_Comm data_ = MPI_COMM_NULL;
-  MPI_Comm control_ = MPI_COMM_NULL;
-  MPI_Comm parent_ = MPI_COMM_NULL;  // MPI_Comm_create_group sends messages of its own on it.
-  int rank_ = 0;
-  int size_ = 1;
-  int host_leader_ = 0;
-  int local_rank_ = 0;
-  int local_size_ = 1;
+  // A notice or a discarded message that is under way.
+  struct Parcel {
+    Parcel(MPI_Comm comm, int peer, std::string bytes)
+        : peer(peer), bytes(std::make_unique<std::string>(std::move(bytes))), request(comm) {}
+    ~Parcel();
 
-  std::mutex tags_mutex_;
-  std::set<int> tag_bases_;
-  int last_tag_base_ = 0;
-  int max_tag_ = 32767;
+    std::byte* data() const { return reinterpret_cast<std::byte*>(bytes->data()); }
+
+    int peer;
+    std::unique_ptr<std::string> bytes;
+    MpiRequest request;
+  };
+
+  void Move() RW_REQUIRES(mutex_);
+  static void ReceiveArrivals(MPI_Comm comm, int tag, std::list<Parcel>& parcels);
+
+  const bool finalizes_;
+  const std::thread::id thread_ = std::this_thread::get_id();
+  bool any_thread_ = false;
+  Position position_;
+  int max_tag_ = 32767;  // The least that the standard allows.
+  MPI_Comm data_ = MPI_COMM_NULL;
+  MPI_Comm notices_ = MPI_COMM_NULL;
+  MPI_Comm parent_ = MPI_COMM_NULL;  // MPI_Comm_create_group sends messages of its own on it.
+
+  mutable Mutex mutex_;
+  bool disconnected_ RW_GUARDED_BY(mutex_) = false;
+  std::vector<std::pair<int, std::string>> unsent_ RW_GUARDED_BY(mutex_);
+  std::list<Parcel> sending_ RW_GUARDED_BY(mutex_);
+  std::list<Parcel> receiving_ RW_GUARDED_BY(mutex_);
+  std::vector<std::string> received_ RW_GUARDED_BY(mutex_);
+  std::set<int> discarded_tags_ RW_GUARDED_BY(mutex_);
+  std::list<Parcel> discarding_ RW_GUARDED_BY(mutex_);
+  std::set<int> lost_ RW_GUARDED_BY(mutex_);
 };
 
 }  // namespace rankwise::internal::mpi

@@ -1,10 +1,8 @@
 """Runs plans on the Rankwise groups that stand behind one process group."""
 
 import collections
-import contextlib
 import functools
 import zlib
-from collections.abc import Iterator
 from datetime import timedelta
 
 import torch
@@ -12,11 +10,12 @@ import torch.distributed as dist
 
 import rankwise
 from rankwise.torch import _job
-from rankwise.torch._completer import Completer
+from rankwise.torch._futures import OrderedFutures
 from rankwise.torch._plan import Plan
 from rankwise.torch._running import RunningCalls
-from rankwise.torch._work import NO_TIMEOUT, CpuWork, CudaWork, Work
+from rankwise.torch._work import CpuWork, CudaWork, Work
 
+_ZERO = timedelta(0)
 _groups_made: collections.Counter[tuple[int, ...]] = collections.Counter()
 
 
@@ -33,15 +32,9 @@ def _new_name(ranks: list[int], world_size: int) -> str:
     return f"torch{members}#{number}" if number > 1 else f"torch{members}"
 
 
-@contextlib.contextmanager
-def _limit(group: rankwise.Communicator, timeout: timedelta) -> Iterator[None]:
-    usual = group.timeout
-    if timeout > NO_TIMEOUT:
-        group.timeout = timeout.total_seconds()
-    try:
-        yield
-    finally:
-        group.timeout = usual
+def _own(timeout: timedelta | None) -> timedelta | None:
+    """PyTorch gives a call that has no timeout of its own a negative one."""
+    return timeout if timeout is not None and timeout > _ZERO else None
 
 
 class Channel:
@@ -63,7 +56,7 @@ class Channel:
         self._transfers = job.new_group(
             f"{name} p2p", ranks, host_only=True, overlap_transfers=True, timeout=seconds
         )
-        self._completer = Completer()
+        self._futures = OrderedFutures()
         self._running = RunningCalls()
         self._closed = False
         self.new_plan = functools.partial(
@@ -81,58 +74,59 @@ class Channel:
         for group in (self.group, self._on_host, self._transfers):
             group.timeout = timeout.total_seconds()
 
-    def run(self, plan: Plan, timeout: timedelta = NO_TIMEOUT) -> None:
+    def run(self, plan: Plan, timeout: timedelta | None = None) -> None:
         """Completes the plan on the CPU, or enqueues it on the current CUDA stream."""
         group = self.group_for(plan.results)
-        if timeout > NO_TIMEOUT:
-            with _limit(group, timeout):
-                return self.run(plan)
+        timeout = _own(timeout)
         self.catch_up(wait=group is self._on_host)
         for vote in plan.votes:
-            group.batch([vote])
-        group.batch(plan.calls)
+            group.batch([vote], timeout=timeout)
+        group.batch(plan.calls, timeout=timeout)
         for step in plan.after:
             step()
 
-    def start(self, plan: Plan, timeout: timedelta = NO_TIMEOUT) -> Work:
+    def start(self, plan: Plan, timeout: timedelta | None = None) -> Work:
         group = self.group_for(plan.results)
+        timeout = _own(timeout)
         self.catch_up(wait=False)
         for vote in plan.votes:
-            group.batch_async([vote])
-        started = group.batch_async(plan.calls)
+            group.batch_async([vote], timeout=timeout)
+        started = group.batch_async(plan.calls, timeout=timeout)
         if plan.results and plan.results[0].is_cuda:
             self._running.last_on_gpu = started if plan.calls else self._running.last_on_gpu
-            return CudaWork(started, plan.results, timeout, plan.after, self._future_stream)
-        work = CpuWork(started, plan.results, timeout, plan.after, self._completer)
+            return CudaWork(started, plan.results, plan.after, self._future_stream)
+        work = CpuWork(started, plan.results, plan.after, self._futures)
         self._running.add_on_cpu(started, plan.written, work if plan.after else None)
         return work
 
     def start_cpu_transfer(self, plan: Plan) -> Work:
         started = self._transfers.batch_async(plan.calls)
-        return CpuWork(started, plan.results, NO_TIMEOUT, plan.after, None)
+        return CpuWork(started, plan.results, plan.after, None)
 
-    def barrier(self, asynchronous: bool, timeout: timedelta) -> Work | None:
+    def barrier(self, asynchronous: bool, timeout: timedelta | None) -> Work | None:
         if self.device.type == "cuda":  # As on NCCL, it waits for the GPU too.
             self.group.synchronize()
             rankwise.synchronize(torch.cuda.current_stream(self.device))
-        self.catch_up(wait=not asynchronous)
+        self.catch_up(wait=False)
         if asynchronous:
             copies = [work.wait for work in self._running.copying.copy()]
-            return CpuWork(self.group.barrier_async(), [], timeout, copies, self._completer)
-        with _limit(self.group, timeout):
-            self.group.barrier()
+            return CpuWork(
+                self.group.barrier_async(timeout=_own(timeout)), [], copies, self._futures
+            )
+        self.group.barrier(timeout=_own(timeout))
+        self.catch_up(wait=True)
         return None
 
     def catch_up(self, wait: bool) -> None:
-        if self._completer.unfinished:
-            self._completer.let_callbacks_go_first()
+        if self._futures.unfinished:
+            self._futures.let_callbacks_go_first()
         self._running.retire(wait)
 
     def close(self) -> None:
         if self._closed or self.job.closed:
             return
         self._closed = True
-        self._completer.close()
+        self._futures.await_all()
         try:
             self.catch_up(wait=True)
         finally:

@@ -18,7 +18,7 @@ from rankwise.torch._callers import arguments_of
 from rankwise.torch._channel import Channel
 from rankwise.torch._compiler import never_traced
 from rankwise.torch._plan import Plan
-from rankwise.torch._work import NO_TIMEOUT, Work
+from rankwise.torch._work import Work
 
 T = TypeVar("T")
 Tensors = list[Tensor]
@@ -242,13 +242,13 @@ class ProcessGroup(dist.ProcessGroup):
     ) -> Work | None:
         if isinstance(opts, c10d.BarrierOptions):
             return self._channel.barrier(opts.asyncOp, opts.timeout)
-        return self._channel.barrier(True, opts or timeout or NO_TIMEOUT)
+        return self._channel.barrier(True, opts or timeout)
 
     def monitored_barrier(
         self, timeout: timedelta | None = None, wait_all_ranks: bool = False
     ) -> None:
         """Every timeout names all the ranks that are missing."""
-        self._channel.barrier(False, timeout or NO_TIMEOUT)
+        self._channel.barrier(False, timeout)
 
     def send(self, tensors: Tensors, dstRank: int, tag: int) -> Any:
         return self._transfer(Plan.send, _only(tensors), dstRank, tag)

@@ -14,9 +14,6 @@ from rankwise.torch._buffers import copy, dense, is_direct, native, operator, pl
 # On the CPU, a list of parts this large is faster moved part by part than packed into one buffer.
 _UNPACKED_FROM_BYTES = 16 << 10
 
-# A tag travels ahead of its message, in a dtype that no message has.
-_TAG_DTYPE = torch.uint16
-
 
 class Plan:
     """Each public method adds one call, for a rank of a group of the given size.
@@ -143,18 +140,11 @@ class Plan:
         self._receive_all(outputs)
 
     def send(self, tensor: Tensor, peer: int, tag: int) -> None:
-        source = _untagged(self._input(tensor))
-        if tag != 0:
-            self.calls.append(Call.send(_tag_for(tensor, tag), peer=peer))
-        self.calls.append(Call.send(source, peer=peer))
+        self.calls.append(Call.send(self._input(tensor), peer=peer, tag=tag))
         self.results.append(tensor)
 
     def recv(self, tensor: Tensor, peer: int, tag: int) -> None:
-        if tag != 0:
-            sent = _tag_for(tensor, 0)
-            self.calls.append(Call.recv(sent, peer=peer))
-            self.after.append(functools.partial(_require_tag, sent, tag, peer))
-        self.calls.append(Call.recv(_untagged(self._output(tensor)), peer=peer))
+        self.calls.append(Call.recv(self._output(tensor), peer=peer, tag=tag))
 
     def _input(self, tensor: Tensor, factor: float | Tensor | None = None) -> Tensor:
         tensor = plain(tensor)
@@ -259,26 +249,3 @@ def _counts(sizes: list[int], packed: Tensor) -> list[int] | None:
     if min(sizes) == max(sizes):
         return None
     return [size * native(packed).numel() // packed.numel() for size in sizes]
-
-
-def _untagged(buffer: Tensor) -> Tensor:
-    return buffer.view(torch.int16) if buffer.dtype is _TAG_DTYPE else buffer
-
-
-def _tag_for(tensor: Tensor, tag: int) -> Tensor:
-    if not tensor.is_cpu:
-        raise rankwise.ValueError("rankwise: NCCL has no tags; transfers match in order")
-    return torch.tensor([tag], dtype=torch.int64, device="cpu").view(_TAG_DTYPE)
-
-
-def _require_tag(sent: Tensor, tag: int, peer: int) -> None:
-    if (found := sent.view(torch.int64).item()) != tag:
-        cause = (
-            f"a receive with tag {tag} met a send with tag {found} from rank {peer} of its group"
-        )
-        if job := rankwise.Job.current():
-            job.abandon(cause)  # As after any disagreement, the peers hear of it and the job fails.
-        raise rankwise.MismatchError(
-            f"rankwise: {cause}. Transfers between two ranks match in order, so post them in one "
-            "order"
-        )

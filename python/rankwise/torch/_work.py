@@ -1,7 +1,6 @@
 """Asynchronous calls, and their futures."""
 
 import threading
-import time
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 
@@ -13,20 +12,17 @@ from torch.futures import Future
 import rankwise
 from rankwise.torch._callers import is_called_by_autograd
 from rankwise.torch._compiler import never_traced
-from rankwise.torch._completer import Completer, complete_alone
-
-NO_TIMEOUT = timedelta(0)
+from rankwise.torch._futures import OrderedFutures, complete_on_end
 
 
 @never_traced
 class Work(dist.Work):
     """What calls on both kinds of device share. Each method raises the call's error, if any."""
 
-    def __init__(self, work: rankwise.Work, results: list[Tensor], timeout: timedelta) -> None:
+    def __init__(self, work: rankwise.Work, results: list[Tensor]) -> None:
         super().__init__()
         self._work = work
         self._results = results
-        self._timeout = timeout
         self._future: Future[list[Tensor]] | None = None
         self.source: int | None = None
 
@@ -40,22 +36,13 @@ class Work(dist.Work):
         raise NotImplementedError
 
     def wait(self, timeout: timedelta | None = None) -> bool:
-        limit = timeout or self._timeout
-        if limit > NO_TIMEOUT:
-            self._poll(limit.total_seconds())
+        if timeout and timeout > timedelta(0) and not self._work.wait_for(timeout):
+            raise rankwise.TimeoutError(
+                f"rankwise: the call is not complete after {timeout.total_seconds():g} s. It goes "
+                "on, and still uses its tensors"
+            )
         self._finish()
         return True
-
-    def _poll(self, seconds: float) -> None:
-        start = time.monotonic()
-        while not self._work.is_complete():
-            waited = time.monotonic() - start
-            if waited > seconds:
-                raise rankwise.TimeoutError(
-                    f"rankwise: the call is not complete after {seconds:g} s. It goes on, and "
-                    "still uses its tensors"
-                )
-            time.sleep(min(waited / 8, 0.01))
 
     def synchronize(self) -> None:
         self._finish()
@@ -98,14 +85,13 @@ class CpuWork(Work):
         self,
         work: rankwise.Work,
         results: list[Tensor],
-        timeout: timedelta,
         after: Sequence[Callable[[], object]],
-        completer: Completer | None,  # None for a transfer, which completes in no order.
+        futures: OrderedFutures | None,  # None for a transfer, which completes in no order.
     ) -> None:
-        super().__init__(work, results, timeout)
+        super().__init__(work, results)
         self._after = after
         self._lock = threading.Lock()
-        self._completer = completer
+        self._futures = futures
 
     def _finish(self) -> None:
         self._work.wait()
@@ -132,7 +118,7 @@ class CpuWork(Work):
         # Only what a callback raises is an error to C++ too; set_exception() would not reach DDP.
         start: Future[None] = Future()
         future = start.then(lambda _: self.result())
-        submit = self._completer.submit if self._completer else complete_alone
+        submit = self._futures.complete_on_end if self._futures else complete_on_end
         submit(self._work, lambda: start.set_result(None))
         return future
 
@@ -146,11 +132,10 @@ class CudaWork(Work):
         self,
         work: rankwise.Work,
         results: list[Tensor],
-        timeout: timedelta,
         after: Sequence[Callable[[], object]],
         future_stream: torch.cuda.Stream,
     ) -> None:
-        super().__init__(work, results, timeout)
+        super().__init__(work, results)
         self._future_stream = future_stream
         self._copied: torch.cuda.Event | None = None
         if after:

@@ -14,13 +14,17 @@ struct BucketOptions {
   // By default 1 MiB on the CPU and 16 MiB on the GPU.
   std::optional<int64_t> bucket_bytes = std::nullopt;
   ReduceOp op = ReduceOp::kAverage;  // Or kSum.
+  // Whether a gradient that is not marked counts as unused. Otherwise it is an error.
+  Flag unmarked_is_unused = false;
 };
 
 // Averages the program's own gradients over a group, many in one call, while the backward pass goes
 // on. One thread at a time uses it.
 //
-// Buckets start in one order on every rank, whatever the order of the marks. Between the first mark
-// and Finish(), the group must make no other call, since ranks may have started different numbers.
+// Buckets start in one order on every rank, whatever the order of the marks. On the CPU they have
+// an order of their own, so the group may make other calls meanwhile. On the GPU all calls share
+// one order: a call between the first mark and Finish() is a MismatchError unless all ranks have
+// started the same number of buckets before it.
 class RANKWISE_API GradientBuckets {
  public:
   // Every member calls this with the same list, in the order of the forward pass, or all get a
@@ -34,11 +38,11 @@ class RANKWISE_API GradientBuckets {
   // The gradient at this position is complete, or will be once the work so far on `stream` is.
   // Leave it alone until Finish().
   void MarkReady(int index, Stream stream = {});
-  // This pass gives it nothing. Saying so lets its bucket start before Finish().
+  // This pass gives it nothing. It counts as zeros, whatever it holds.
   void MarkUnused(int index, Stream stream = {});
 
   // Ends the pass. Every gradient then holds the average, on the GPU for later work on `stream`.
-  // One that this rank has not marked ready counts as zeros, whatever it held.
+  // If one has had no mark since the last average, this throws, and the pass stays open.
   void Finish(Stream stream = {});
 
   // While this is on, passes send nothing, and the program adds to its gradients. The next pass

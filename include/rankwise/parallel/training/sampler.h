@@ -12,7 +12,7 @@ namespace rankwise {
 
 struct SamplerOptions {
   Flag drop_last = false;  // Leaves out each epoch's last batch if it is short.
-  std::optional<uint64_t> seed = std::nullopt;  // By default rank 0 draws one for all.
+  std::optional<uint64_t> seed = std::nullopt;  // By default one seed for the whole job.
   Flag shuffle = true;                          // Otherwise every epoch counts up from 0.
 };
 

@@ -1,4 +1,4 @@
-// Short sends inside a host, which return before their peers have come.
+// Calls in which a rank only sends a little. They are held to the same rules as large ones.
 
 #include <algorithm>
 #include <thread>
@@ -13,28 +13,26 @@ void Broadcast(const Stage& s, int64_t count = 4) {
 }
 
 const bool kPostsAdded = Register({
-    {.name = "ShortSendersDoNotWaitAndMayReuseTheirBuffers",
-     .settings = kCpu,
+    {.name = "ShortSendersAreVerifiedBeforeTheyReturn",
+     .settings = kCpu | kHosts,
      .program = InJob([](const Stage& s) {
-       // Rank 3 lets the others go on by a group that it uses from another thread.
-       const rw::Communicator signal = s.job.NewGroup("signal", {0, 1, 2, 3});
-       const auto check = [&](const char* name, const auto& call) {
-         std::vector<int> data(4, s.rank), all(16);
-         if (!s.guilty) signal.Barrier();
-         call(data, all);
-         if (s.guilty) std::ranges::fill(data, -1), std::thread([&] { signal.Barrier(); }).join();
-         if (s.rank == 0) Say(fmt::format("{} {} {}", name, data.back(), all.back()));
+       int groups = 0;
+       const auto check = [&](const auto& call) {
+         const rw::Communicator group = s.job.NewGroup(std::to_string(++groups), {0, 1});
+         std::vector<int> data(2 + s.rank), all(4 + 2 * s.rank);
+         Catching([&] { call(group, data, all), Say("WRONG: it has returned"); });
        };
-       check("broadcast", [&](auto& data, auto&) { s.world.Broadcast(data, {.root = 3}); });
-       check("reduce", [&](auto& data, auto&) { s.world.ReduceAsync(data, {.root = 0}).Wait(); });
-       check("gather", [&](auto& data, auto& all) { s.world.Gather(data, all, {.root = 0}); });
-       check("send", [&](auto& data, auto&) {
-         if (s.guilty) s.world.Send(data, {.peer = 0});
-         if (s.rank == 0) s.world.Recv(data, {.peer = 3});
+       check([](auto& group, auto& data, auto&) { group.Broadcast(data, {.root = 0}); });
+       check([](auto& group, auto& data, auto&) { group.ReduceAsync(data, {.root = 0}).Wait(); });
+       check([](auto& group, auto& data, auto& all) { group.Gather(data, all, {.root = 0}); });
+       check([](auto& group, auto& data, auto& all) { group.Scatter(all, data, {.root = 0}); });
+       check([&](auto& group, auto& data, auto&) {
+         s.rank == 0 ? group.Send(data, {.peer = 1}) : group.Recv(data, {.peer = 0});
        });
      }),
-     .succeeds = true,
-     .printed = {"broadcast 3 0", "reduce 6 0", "gather 0 3", "send 3 0"}},
+     .caught = {"MismatchError", "MismatchError"},
+     .ranks = 2},
+
     {.name = "ReceiversLearnOfAMismatchWhileTheSenderIsBusy",
      .settings = kCpu,
      .program = InJob([](const Stage& s) {
@@ -42,7 +40,7 @@ const bool kPostsAdded = Register({
        Sleep(60);
      }),
      .caught = AllButRank3("MismatchError"),
-     .printed = {"rank 3     Broadcast(float32[5]", "posts.cc:"}},
+     .printed = {"rank 3     Broadcast(float32[5]", "short_sends.cc:"}},
     {.name = "MismatchOfSendersAloneIsFoundAtTheEnd",
      .settings = kCpu,
      .program =
