@@ -24,7 +24,7 @@ NcclLane::Use::Use(NcclLane& lane) : lane_(lane) {
 NcclLane::NcclLane(std::shared_ptr<NcclBackend> backend, std::shared_ptr<CallLane> checks,
                    std::shared_ptr<NcclComm> comm)
     : GpuLane(checks->shared_status()), backend_(std::move(backend)), checks_(std::move(checks)) {
-  resources_.emplace().comm = std::move(comm);
+  resources_.emplace(std::move(comm));
 }
 
 uint64_t NcclLane::Enqueue(std::span<CallData> calls, Stream stream, bool on_own_stream,

@@ -19,6 +19,8 @@ class NcclLane final : public GpuLane, public std::enable_shared_from_this<NcclL
  public:
   // What the lane frees when it closes. The backend uses it under its issue lock.
   struct Resources {
+    explicit Resources(std::shared_ptr<NcclComm> comm) : comm(std::move(comm)) {}
+
     // NCCL connects at first use, and blocks the host until the peers do. Nothing could throw from
     // there, so the first call of each pattern is checked before it is launched.
     bool MayConnect(std::span<const CallData> calls);

@@ -77,8 +77,8 @@ void LimitExit(int status) {
       while (RunningTime() < deadline) std::this_thread::sleep_for(std::chrono::milliseconds(100));
       _exit(status);
     }).detach();
-  } catch (
-      const RuntimeError&) {  // NOLINT(bugprone-empty-catch): The exit goes on without a limit.
+  } catch (const RuntimeError& error) {  // The exit goes on without a limit.
+    Log(error.what());
   }
 }
 

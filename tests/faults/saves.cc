@@ -29,7 +29,7 @@ void Disagree(const rw::Communicator& group) {
 }
 
 // Rank 3 does `fault`. The others catch the error of their next call, and rank 0 saves.
-Scenario SaveAfter(std::string name, const std::function<void(const Stage&)>& fault) {
+Scenario SaveAfter(const std::string& name, const std::function<void(const Stage&)>& fault) {
   const auto program = InJob([=](const Stage& s) {
     if (s.guilty) return fault(s);
     Catching([&] { s.world.AllReduce(s.Floats(8)), s.world.Synchronize(); });
@@ -53,7 +53,7 @@ void FreezeAt(void* address) {
 }
 
 // Rank 1 freezes while it writes its part of `call` into rank 0's tensor, at the given share of it.
-Scenario FrozenWriter(std::string name, double share,
+Scenario FrozenWriter(const std::string& name, double share,
                       const std::function<void(const Stage&, const rw::Tensor&)>& call) {
   const auto program = InJob([=](const Stage& s) {
     constexpr int64_t kCount = 4 << 20;

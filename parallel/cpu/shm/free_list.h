@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <iterator>
 #include <map>
 #include <optional>
 #include <set>
@@ -27,8 +28,9 @@ class FreeList {
       bytes += after->second;
       Remove(after);
     }
-    if (auto before = by_start_.lower_bound(start);
-        before != by_start_.begin() && (--before, before->first + before->second == start)) {
+    const auto next = by_start_.lower_bound(start);
+    if (const auto before = next == by_start_.begin() ? next : std::prev(next);
+        before != next && before->first + before->second == start) {
       start = before->first;
       bytes += before->second;
       Remove(before);
