@@ -105,7 +105,11 @@ void Attempt::Advance() {
   } else if (roster_.AllEnded() || (stage_ == Stage::kStopping && waited > grace_)) {
     End();
   } else if (stage_ == Stage::kFailing) {
-    if (waited > kOthersGet && RunningTime() > roster_.EndOfGrace(grace_)) Stop(kTerminateOrder);
+    const Seconds end = roster_.EndOfGrace(grace_);  // It is 0 if no rank is owed any.
+    if (waited <= kOthersGet || RunningTime() <= end) return;
+    if (end > Seconds(0))
+      output_.Say(Message("the grace is over, so the remaining ranks get SIGTERM\n"));
+    Stop(kTerminateOrder);
   }
 }
 

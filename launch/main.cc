@@ -56,9 +56,8 @@ void AddRunCommand(CLI::App& app, Arguments& arguments) {
   run->add_option("--log-dir", options->log_folder, "Also write rank-N.log files in this folder");
   run->add_option("--max-restarts", options->max_restarts, "How often to start a failed job again")
       ->check(CLI::Range(0, 1000000));
-  run->add_option("--grace", options->grace_seconds,
-                  "Seconds that ranks get to save after a failure or a signal; by default 30")
-      ->check(CLI::Range(0.0, 1e6));
+  run->add_option("--grace", options->grace,
+                  "The time that ranks get to save after a failure or a signal; by default 30s");
   options->command = TakeProgram(*run, arguments);
   run->callback([options] {
     if (options->command.empty()) throw CLI::RequiredError("A program to run");

@@ -68,14 +68,19 @@ bool SetsGrace(std::string_view variable) {
   return internal::Folded(variable).starts_with("rankwise_grace=");
 }
 
+Seconds ParseGrace(std::string_view name, std::string_view text) {
+  auto grace = std::get<Seconds>(internal::ParseOption(name, text, Seconds()).variant());
+  internal::CheckGrace(name, grace);
+  return grace;
+}
+
 // The ranks' own, as far as the environment says.
 Seconds GraceOf(const std::vector<std::string>& variables) {
   Seconds grace = Context().grace;
   for (const std::string_view variable : variables) {
     const std::string_view text = variable.substr(variable.find('=') + 1);
     if (!SetsGrace(variable) || internal::Folded(text).empty()) continue;
-    grace = std::get<Seconds>(internal::ParseOption("RANKWISE_GRACE", text, grace).variant());
-    internal::CheckGrace("RANKWISE_GRACE", grace);
+    grace = ParseGrace("RANKWISE_GRACE", text);
   }
   return grace;
 }
@@ -96,9 +101,10 @@ std::vector<std::string> Variables(const RunOptions& options) {
     }
     variables.push_back(equals == std::string::npos ? given + '=' + value : given);
   }
-  if (options.grace_seconds) {
+  if (options.grace) {
+    ParseGrace("--grace", *options.grace);
     std::erase_if(variables, SetsGrace);
-    variables.push_back(fmt::format("RANKWISE_GRACE={}", *options.grace_seconds));
+    variables.push_back(fmt::format("RANKWISE_GRACE={}", *options.grace));
   }
   if (options.single_card) variables.emplace_back("RANKWISE_SINGLE_CARD=1");
   return variables;

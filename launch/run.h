@@ -8,7 +8,7 @@ namespace rankwise::launch {
 
 struct RunOptions {
   std::vector<std::string> command = {};
-  std::optional<double> grace_seconds = {};
+  std::optional<std::string> grace = {};
   std::optional<std::string> hostfile = {};
   std::optional<std::string> hosts = {};
   std::string log_folder = {};

@@ -1,6 +1,7 @@
 #include "ops/arguments.h"
 
 #include "context/log.h"
+#include "runtime/storage.h"
 #include "runtime/target.h"
 #include "runtime/visit_dtype.h"
 
@@ -50,6 +51,7 @@ Location OutputLocation(std::optional<Location> asked,
 
 void CheckOutputOptions(std::string_view op, const TensorView& output, std::optional<DType> dtype,
                         std::optional<Location> location) {
+  RequireAccess(output);
   if (dtype && *dtype != output.dtype()) {
     Throw<TypeError>("{}: the output holds {}, not {}", op, Name(output.dtype()), Name(*dtype));
   }

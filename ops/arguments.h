@@ -18,7 +18,7 @@ bool Fits(Scalar::Value value, DType dtype);
 // `asked` if set, else the GPU if any input is there, else the CPU if any is, else the target.
 Location OutputLocation(std::optional<Location> asked, std::initializer_list<const Scalar*> inputs);
 
-// Throws if the options contradict the caller's output.
+// Throws if the options contradict the caller's output, or this process may not touch it.
 void CheckOutputOptions(std::string_view op, const TensorView& output, std::optional<DType> dtype,
                         std::optional<Location> location);
 void CheckOutputSize(std::string_view op, const TensorView& output, int64_t size);

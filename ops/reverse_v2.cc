@@ -8,6 +8,7 @@
 #include "ops/arguments.h"
 #include "ops/reverse_plan.h"
 #include "runtime/observe/observation.h"
+#include "runtime/storage.h"
 
 namespace rankwise {
 namespace internal {
@@ -78,6 +79,7 @@ void Run(const ConstTensorView& input, AxisSet reversed, const TensorView& outpu
 
 Tensor ReverseV2(const ConstTensorView& input, const std::vector<int64_t>& axes,
                  const ReverseV2Options& options) {
+  internal::RequireAccess(input);
   const internal::AxisSet reversed = internal::CheckAxes(input.shape(), axes);
   Tensor output = Tensor::Empty(
       input.shape(), input.dtype(),
@@ -88,6 +90,7 @@ Tensor ReverseV2(const ConstTensorView& input, const std::vector<int64_t>& axes,
 
 void ReverseV2(const ConstTensorView& input, const std::vector<int64_t>& axes,
                const TensorView& output, const ReverseV2Options& options) {
+  internal::RequireAccess(input);
   const internal::AxisSet reversed = internal::CheckAxes(input.shape(), axes);
   internal::CheckOutputOptions("ReverseV2", output, input.dtype(), options.location);
   if (output.shape() != input.shape() && output.shape() != Shape::Flat(input.size())) {

@@ -3,10 +3,13 @@
 #include "context/launcher.h"
 #include "runtime/gpu.h"
 #include "runtime/gpu_tools.h"
+#include "runtime/storage.h"
 
 namespace rankwise::bindings {
 
 bool IsLaunched() { return internal::FindLauncher().has_value(); }
+
+void RequireAccess(const ConstTensorView& tensor) { internal::RequireAccess(tensor); }
 
 void OrderStreams(Stream first, Stream second) {
   internal::gpu::Bind();

@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "rankwise/runtime/stream.h"
+#include "rankwise/runtime/tensor_view.h"
 
 namespace rankwise::internal {
 
@@ -20,6 +21,9 @@ class Storage : public std::enable_shared_from_this<Storage> {
   // Throws if this process may not touch the memory.
   virtual void RequireAccess() const {}
 };
+
+// Asks the view's storage, if it has one.
+void RequireAccess(const ConstTensorView& view);
 
 std::shared_ptr<Storage> AllocateOnHost(int64_t bytes);
 

@@ -62,6 +62,10 @@ bool Overlap(const ConstTensorView& a, const ConstTensorView& b) {
   return a.size() > 0 && b.size() > 0 && first < second + b.bytes() && second < first + a.bytes();
 }
 
+void internal::RequireAccess(const ConstTensorView& view) {
+  if (view.storage() != nullptr) view.storage()->RequireAccess();
+}
+
 void Copy(const ConstTensorView& from, const TensorView& to, Stream stream) {
   if (from.dtype() != to.dtype()) {
     Throw<TypeError>("cannot copy {} to {}", Name(from.dtype()), Name(to.dtype()));
@@ -69,9 +73,8 @@ void Copy(const ConstTensorView& from, const TensorView& to, Stream stream) {
   if (from.size() != to.size()) {
     Throw<ValueError>("cannot copy {} elements to {}", from.size(), to.size());
   }
-  for (const internal::Storage* storage : {from.storage(), to.storage()}) {
-    if (storage != nullptr) storage->RequireAccess();
-  }
+  internal::RequireAccess(from);
+  internal::RequireAccess(to);
   if (from.size() == 0 || from.data() == to.data()) return;
   if (Overlap(from, to)) Throw<ValueError>("cannot copy between views that overlap");
   const bool on_host = from.location() == Location::kCpu && to.location() == Location::kCpu;

@@ -9,6 +9,9 @@ namespace rankwise::bindings {
 // Whether a launcher such as mpirun has started this process.
 RANKWISE_API bool IsLaunched();
 
+// Throws if this process may not touch the tensor's memory, as in a forked child.
+RANKWISE_API void RequireAccess(const ConstTensorView& tensor);
+
 // Makes later work on `second` wait for the work so far on `first`.
 RANKWISE_API void OrderStreams(Stream first, Stream second);
 

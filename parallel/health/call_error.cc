@@ -5,12 +5,31 @@
 #include "runtime/running_time.h"
 
 namespace rankwise::internal {
+namespace {
+
+// A neighbour's gate may have closed because the group has failed there. It then answers a probe
+// with that failure. This one needs nothing of it, so otherwise it goes no further.
+void AskNeighboursForCause(const GroupStatus& group) {
+  Health& health = group.health();
+  Probe probe;
+  probe.origin = probe.asker = health.rank();
+  probe.origin_group = probe.group = group.id();
+  for (const auto& [rank, ledger] : health.neighbours()) {
+    if (group.members().IsInThisGroup(rank)) health.notifier().Send(rank, probe);
+  }
+}
+
+}  // namespace
 
 CallError::CallError(GroupStatus& group, const Signature& call, const std::exception& error)
     : group_(group),
       failure_(LocalFailure(group.health(), group.members().name(), error)),
       deadline_(RunningTime() + Seconds(0.5)) {
-  if (group.failed() || dynamic_cast<const MismatchError*>(&error) == nullptr) return;
+  if (group.failed()) return;
+  if (dynamic_cast<const MismatchError*>(&error) == nullptr) {
+    AskNeighboursForCause(group);
+    return;
+  }
   // Every rank that is involved sees a mismatch for itself. A call on the GPU has returned long
   // since, so one of them prints the report right away.
   const bool on_gpu = call.location == Location::kGpu;

@@ -48,7 +48,7 @@ bool MeetAtTheEnd(Health& health, Transport& transport) {
     own_cause = cause->text.substr(0, std::min(cause->text.find('\n'), kMaxCauseBytes));
   }
 
-  const Failure gone = {Failure::Type::kPeer, health.DescribeSelf(departure.how), /*printed=*/true};
+  Failure gone = {Failure::Type::kPeer, health.DescribeSelf(departure.how), /*printed=*/true};
   const auto grace_is_over = [&] {
     return (departure.troubled || record.cause()) &&
            RunningTime() - Health::Stagger(health.rank()) > record.EndOfGrace(departure.at);
@@ -57,7 +57,11 @@ bool MeetAtTheEnd(Health& health, Transport& transport) {
   // soon will, and staying protects nobody.
   const auto causes = Meet(transport, kLeaveTag, own_cause, [&] {
     health.notifier().ProgressForMonitor();
-    if (health.CheckForInterrupt() || !health.LostRanks().empty()) return true;
+    if (health.CheckForInterrupt()) {
+      gone.text = health.DescribeSelf("was interrupted at the end of the job");
+      return true;
+    }
+    if (!health.LostRanks().empty()) return true;
     if (!grace_is_over()) return false;
     // A peer that waits for a third rank learns of the failure only now, and gets its grace too.
     health.notifier().Announce(health.everyone(), LastCall{health.rank(), gone});

@@ -172,11 +172,11 @@ class GradientBuckets::State : public std::enable_shared_from_this<State> {
     if (first == entries_.end()) return;
     const int64_t others = std::count_if(std::next(first), entries_.end(), is_forgotten);
     Throw<RuntimeError>(
-        "GradientBuckets at {}: gradient {}{} got no mark on rank {}. Call MarkReady or MarkUnused "
+        "GradientBuckets at {}: gradient {} got no mark on rank {}{}. Call MarkReady or MarkUnused "
         "for each, or set unmarked_is_unused",
         internal::DescribeSite(internal::CallRecord({}, site_)), first - entries_.begin(),
-        others > 0 ? fmt::format(" and {} more", others) : "",
-        group_.group().ToWorldRank(group_.rank()));
+        group_.group().ToWorldRank(group_.rank()),
+        others > 0 ? fmt::format(", nor did {} of the later ones", others) : "");
   }
 
   void EndPass(bool round_goes_on) {

@@ -103,7 +103,9 @@ DistributedSampler::DistributedSampler(const Communicator& group, int64_t items,
       group.Broadcast(std::span(&state_.seed, 1), {.root = 0}, site);
     } else {
       RequireAgreement(
-          group, {{"default seed, which follows the context's; pass the sampler one", state_.seed}},
+          group,
+          {{"the default seed (the context's seeds differ, so give the sampler its own)",
+            state_.seed}},
           site);
     }
   }

@@ -32,6 +32,7 @@ nb::dlpack::device DeviceOf(const Tensor& tensor) {
 template <class Framework>
 nb::object Lend(const HeldTensor& held, const std::optional<HeldStream>& borrower = std::nullopt) {
   const Tensor& tensor = held.tensor;
+  bindings::RequireAccess(tensor);
   const nb::capsule owner(new Loan{held, borrower},
                           [](void* loan) noexcept { delete static_cast<Loan*>(loan); });
   const std::vector<size_t> dims(tensor.shape().dims().begin(), tensor.shape().dims().end());

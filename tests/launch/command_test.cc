@@ -106,6 +106,7 @@ TEST(Usage, BadInputIsNamed) {
   const std::vector<std::pair<Words, std::string>> cases = {
       {{"-n", "2"}, "program to run"},
       {{"true"}, "with -n"},
+      {{"-n", "1", "--grace", "soon", "true"}, "--grace"},
       {{"-n", "0", "true"}, "not in range"},
       {{"-n", "2", "--tag", "true"}, "not expected: --tag"},
       {{"--hosts", "a,b", "true"}, "with -n, or for each host"},
@@ -195,9 +196,9 @@ TEST(Run, LetsARankThatWasToldOfAFailureSave) {
 }
 
 TEST(Run, EndsASaveThatOutlastsTheGrace) {
-  const Result result = Complete(Launch({"-n", "2", "--grace", "1", kRank, "kill", "1"}),
+  const Result result = Complete(Launch({"-n", "2", "--grace", "1s", kRank, "kill", "1"}),
                                  {{"SAVE_SECONDS", "300"}, {"RANKWISE_GRACE", "600"}});
-  Expect(result, 137, {"rank 1 on [^ ]+ failed first"});
+  Expect(result, 137, {"the grace is over", "rank 1 on [^ ]+ failed first"});
   EXPECT_THAT(result.output, Not(HasSubstr("has saved")));
 }
 

@@ -187,14 +187,19 @@ def check_waits_release_the_gil(job):
 
 
 def check_a_forked_child_does_no_harm(job):
-    shared = job.world.new_tensor(1 << 22).numpy()
+    tensor = job.world.new_tensor(1 << 22)
+    shared = tensor.numpy()
     shared[:] = 1
     work = job.world.all_reduce_async(np.ones(10))
     sys.stdout.flush()
     if (child := os.fork()) == 0:
         with pytest.raises(RuntimeError, match="forked child"):
             job.world.barrier()
-        del shared, work
+        uses = [np.asarray, np.from_dlpack, lambda x: rankwise.ops.reverse_v2(x, axis=[0])]
+        for use in uses if rankwise.context.get_context("shared_memory") else []:
+            with pytest.raises(RuntimeError, match="forked child has no access"):
+                use(tensor)
+        del tensor, shared, work
         sys.exit(7)  # Through the Job's `with` block, and the whole of Python's shutdown.
     assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 7
     work.wait()

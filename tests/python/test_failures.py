@@ -266,6 +266,19 @@ CASES = {
         False,
         [r"line #1, in <module>\n(  .*\n)*KeyboardInterrupt"],
     ),
+    "a peer is interrupted in a call on communication tensors": (
+        """
+        with rankwise.Job() as job:
+            x = job.world.new_tensor(4_000_000)
+            soon(signal.SIGINT) if job.rank == 0 else time.sleep(1)
+            try:
+                job.world.all_reduce(x)
+            except KeyboardInterrupt:
+                time.sleep(2.5)
+        """,
+        False,
+        [r"PeerError: .*rank 0 on \S+ was interrupted"],
+    ),
     "asyncio hears of a signal that came during a call": (
         """
         import asyncio

@@ -53,7 +53,7 @@ def here():
 
 
 def expect(call, *fragments, error=rankwise.MismatchError):
-    """A rank that only sent hears of a disagreement in its next call."""
+    """A rank that takes no part in a faulty transfer hears of it in the barrier."""
     group = dist.new_group()
     with pytest.raises(error) as caught:
         call(group)
