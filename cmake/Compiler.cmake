@@ -21,6 +21,7 @@ endif()
 if(RANKWISE_SANITIZE)
   list(APPEND cxx_options -fsanitize=${RANKWISE_SANITIZE} -fno-sanitize-recover=all -g1
        ${RANKWISE_QUICK_TO_COMPILE})
+  list(APPEND cxx_options -Wno-tsan) # The one fence orders memory between processes.
   add_link_options(-fsanitize=${RANKWISE_SANITIZE})
 endif()
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${cxx_options}>")

@@ -57,7 +57,8 @@ class NcclBackend final : public GpuBackend,
   uint64_t Begin(const NcclLane::Use& lane, std::span<const CallData> calls, bool captured)
       RW_REQUIRES(issue_mutex_);
   template <class Step>
-  void LaunchOrFail(const NcclLane::Use& lane, const CallData& call, const Step& step);
+  void LaunchOrFail(const NcclLane::Use& lane, const CallData& call, const Step& step)
+      RW_REQUIRES(issue_mutex_);
   void ThrowNcclErrors() RW_REQUIRES(issue_mutex_);
   void Poll(HelperThread& thread);
   void StartAbort();

@@ -65,7 +65,10 @@ function(rankwise_test name)
   endif()
   if(RANKWISE_SANITIZE)
     set(suppressions ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/suppressions)
+    # GCC 12's sanitizers sometimes misjudge where glibc keeps a thread's variables, and the leak
+    # check then crashes. It finds them through the loader without that guess.
     set_property(TEST ${name} PROPERTY ENVIRONMENT_MODIFICATION
+                 ASAN_OPTIONS=path_list_append:intercept_tls_get_addr=0
                  LSAN_OPTIONS=path_list_append:suppressions=${suppressions}.lsan:print_suppressions=0
                  TSAN_OPTIONS=path_list_append:suppressions=${suppressions}.tsan)
   endif()
