@@ -94,6 +94,7 @@ void CallLane::MeetAndDo(CallSite site, const std::function<void()>& action) {
   CallData barrier;
   barrier.site = site;
   barrier.timeout = status().timeout();
+  barrier.own_timeout = kForever;  // Earlier calls have timeouts of their own.
   RunInNextTurn({&barrier, 1}, [&](Waiter& waiter) {
     Execute({&barrier, 1}, waiter);
     status().AddWaiters(1);
