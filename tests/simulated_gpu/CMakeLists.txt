@@ -18,8 +18,8 @@ endfunction()
 
 add_library(simulated_gpu OBJECT
             devices.cc engine.cc graphs.cc kernels.cc memory.cc memory_calls.cc nccl_collectives.cc
-            nccl_communicators.cc nccl_fabric.cc nccl_group.cc nccl_kernel.cc nccl_reduce.cc
-            settings.cc streams.cc)
+            nccl_communicators.cc nccl_fabric.cc nccl_group.cc nccl_kernel.cc nccl_memory.cc
+            nccl_reduce.cc settings.cc streams.cc)
 target_include_directories(simulated_gpu PUBLIC ${PROJECT_SOURCE_DIR})
 target_link_libraries(simulated_gpu PUBLIC rankwise_cuda_headers fmt::fmt Threads::Threads
                                            ${CMAKE_DL_LIBS})
@@ -49,8 +49,26 @@ rankwise_test(simulator.cuda COMMAND cuda_rules_test LABELS simulated-gpu)
 add_executable(nccl_rules_test nccl_rules_test.cc)
 target_compile_options(nccl_rules_test PRIVATE -O0)
 target_link_libraries(nccl_rules_test PRIVATE rankwise_simulated GTest::gmock)
-set(mpi_leaks ASAN_OPTIONS=detect_leaks=0) # Open MPI leaks from modules that it has unloaded.
-rankwise_test(simulator.nccl RANKS 3 LABELS simulated-gpu ENVIRONMENT ${mpi_leaks}
-              COMMAND nccl_rules_test --gtest_filter=Nccl.*)
-rankwise_test(simulator.one_gpu RANKS 2 LABELS simulated-gpu ENVIRONMENT ${mpi_leaks}
-              COMMAND nccl_rules_test --gtest_filter=OneGpu.*)
+
+# Runs the cases that match `filter`, with the variables that follow. NCCL reads each only once.
+function(nccl_rules name ranks filter)
+  # Open MPI leaks from modules that it has unloaded.
+  rankwise_test(simulator.${name} RANKS ${ranks} LABELS simulated-gpu
+                ENVIRONMENT ASAN_OPTIONS=detect_leaks=0 ${ARGN}
+                COMMAND nccl_rules_test --gtest_filter=${filter})
+endfunction()
+set(implicit NCCL_LAUNCH_ORDER_IMPLICIT=1)
+nccl_rules(nccl 3 Nccl.*:Unordered.*)
+nccl_rules(implicit_order 3 ImplicitOrder.*:Nccl.ACaptured* ${implicit} NCCL_GRAPH_REGISTER=0
+           SIMULATED_GPU_NCCL_DELAY_US=1000)
+nccl_rules(old_driver 2 OldDriver.* ${implicit} SIMULATED_GPU_DRIVER_VERSION=12020)
+nccl_rules(old_nccl 2 OldNccl.* ${implicit} SIMULATED_GPU_NCCL_VERSION=22500)
+nccl_rules(one_gpu 2 OneGpu.*)
+nccl_rules(fabric 2 Fabric.* SIMULATED_GPU_FABRIC=1)
+nccl_rules(fabric_off 2 Fabric.* SIMULATED_GPU_FABRIC=1 NCCL_MNNVL_ENABLE=0)
+nccl_rules(other_memory 1 Misuse.RegisteringOtherMemory)
+nccl_rules(one_registers 2 Misuse.RegisteringOnOneRank)
+set_tests_properties(simulator.other_memory PROPERTIES
+                     PASS_REGULAR_EXPRESSION "not from ncclMemAlloc")
+set_tests_properties(simulator.one_registers PROPERTIES
+                     PASS_REGULAR_EXPRESSION "on some ranks only")

@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <atomic>
 #include <thread>
 #include <vector>
 
@@ -21,6 +22,10 @@ __global__ void Number(int* values, int count, int* next) {
 }
 
 __global__ void Store(int* address) { *address = 1; }
+
+__global__ void AwaitFlag(const volatile int* flag) {
+  while (*flag == 0) __nanosleep(200);
+}
 
 template <class Kernel, class... Arguments>
 cudaError_t Launch(Kernel kernel, dim3 grid, dim3 block, cudaStream_t stream,
@@ -73,6 +78,35 @@ TEST_F(Cuda, OnlyAnEventOrdersTwoStreams) {
   EXPECT_EQ(cudaStreamQuery(b_), cudaErrorNotReady);
   gate.Open();
   EXPECT_EQ(First(b_), 1);
+}
+
+TEST_F(Cuda, AWaitingKernelHoldsUpItsOwnStreamOnly) {
+  int* flag = nullptr;
+  OK(cudaHostAlloc(&flag, sizeof(int), cudaHostAllocPortable | cudaHostAllocMapped));
+  *flag = 0;
+  OK(Launch(AwaitFlag, 1, 1, a_, flag));
+  OK(Launch(Store, 1, 1, b_, values_));
+  EXPECT_EQ(First(b_), 1);
+  EXPECT_EQ(cudaStreamQuery(a_), cudaErrorNotReady);
+  std::atomic_ref(*flag).store(1);
+  OK(cudaStreamSynchronize(a_));
+}
+
+TEST_F(Cuda, AStreamKeepsItsPriorityWithinTheRange) {
+  int priority = 0;
+  OK(cudaStreamCreateWithPriority(&a_, cudaStreamNonBlocking, -100));
+  OK(cudaStreamGetPriority(a_, &priority));
+  EXPECT_EQ(priority, -5);
+}
+
+TEST_F(Cuda, ThePeakOutlastsAFree) {
+  ResetPeak();
+  const int64_t before = CurrentUsage().device_bytes;
+  void* more = nullptr;
+  OK(cudaMalloc(&more, 100));
+  OK(cudaFree(more));
+  EXPECT_EQ(CurrentUsage().device_bytes, before);
+  EXPECT_EQ(CurrentUsage().peak_device_bytes, before + 100);
 }
 
 TEST_F(Cuda, AMissingWaitGivesWrongAnswers) {

@@ -48,8 +48,9 @@ class Engine {
  private:
   // Returns false for an op that has nothing to run.
   bool Schedule(const OpPtr& op) {
-    if (!op->work.run && !op->work.callback && !op->work.step) return false;
-    op->time = Clock::now() + RandomDelay();
+    const Work& work = op->work;
+    if (!work.run && !work.callback && !work.step && work.delay.count() == 0) return false;
+    op->time = Clock::now() + work.delay + RandomDelay();
     ready_.push_back(op);
     Wake();
     return true;
@@ -70,12 +71,16 @@ class Engine {
     The<std::condition_variable_any>().notify_all();
   }
 
+  bool MustWaitItsTurn(const Op& op) const {
+    return op.work.alone && std::ranges::count(communicating_, op.device, &Op::device) > 0;
+  }
+
   // Takes any op that may start now. Otherwise brings `wake` forward to when one may.
   OpPtr TakeReady(Clock::time_point& wake) {
     const Clock::time_point now = Clock::now();
     std::vector<size_t> due;
     for (size_t i = 0; i < ready_.size(); ++i) {
-      if (ready_[i]->work.step && communicating_.contains(ready_[i]->device)) continue;
+      if (MustWaitItsTurn(*ready_[i])) continue;
       if (ready_[i]->time <= now) due.push_back(i);
       wake = std::min(wake, ready_[i]->time);
     }
@@ -87,13 +92,24 @@ class Engine {
 
   void Start(const OpPtr& op) {
     if (op->work.step) {
-      communicating_[op->device] = op;
+      communicating_.push_back(op);
     } else if (op->work.callback) {
       StartCallback(op->work.callback, [this, op] { Finish(op); });
     } else {
-      op->work.run();
-      Finish(op);
+      Run(op);
     }
+  }
+
+  void Run(const OpPtr& op) {
+    try {
+      if (op->work.run) op->work.run();
+    } catch (const StillWaiting&) {
+      op->pause = std::clamp(op->pause * 3 / 2, microseconds(50), microseconds(2000));
+      op->time = Clock::now() + op->pause;
+      ready_.push_back(op);
+      return;
+    }
+    Finish(op);
   }
 
   [[noreturn]] void Loop() {
@@ -102,7 +118,7 @@ class Engine {
       Bell* bell = &idle_bell_;
       uint32_t rung = *bell;
       for (auto entry = communicating_.begin(); entry != communicating_.end();) {
-        const OpPtr op = entry->second;
+        const OpPtr op = *entry;
         const uint32_t before = *op->work.bell;
         if (op->work.step()) {
           entry = communicating_.erase(entry);
@@ -113,7 +129,7 @@ class Engine {
           ++entry;
         }
       }
-      // Only one bell can be heard, so the kernels of further GPUs are polled.
+      // Only one bell can be heard, so the kernels of further communicators are polled.
       Clock::time_point wake =
           Clock::now() + microseconds(communicating_.size() > 1 ? 100 : 500000);
       if (const OpPtr op = TakeReady(wake)) {
@@ -138,7 +154,7 @@ class Engine {
   uint64_t submitted_ = 0;
   std::map<int, std::set<uint64_t>> unfinished_;
   std::vector<OpPtr> ready_;
-  std::map<int, OpPtr> communicating_;  // Each GPU's running NCCL kernel.
+  std::vector<OpPtr> communicating_;  // The running NCCL kernels.
   Bell idle_bell_ = 0;
   Bell* asleep_on_ = nullptr;
 };
@@ -202,6 +218,11 @@ void StartCallback(std::function<void()> callback, std::function<void()> after) 
 }
 
 bool InCallback() { return in_callback; }
+
+void ResetPeak() {
+  const std::lock_guard lock(TheLock());
+  The<Usage>().peak_device_bytes = The<Usage>().device_bytes;
+}
 
 Usage CurrentUsage() {
   const std::lock_guard lock(TheLock());

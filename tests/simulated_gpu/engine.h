@@ -57,17 +57,22 @@ void WakeEngine();
 struct Op;
 using OpPtr = std::shared_ptr<Op>;
 
-// What an op does. A graph makes a fresh copy for each launch. With none of `run`, `callback` and
-// `step`, the op only marks a point in time.
+// What an op does. A graph makes a fresh copy for each launch. With none of `run`, `callback`,
+// `step` and `delay`, the op only marks a point in time.
 struct Work {
   std::function<void(const OpPtr&)> on_submit = {};
   std::function<void()> run = {};
   std::function<void()> callback = {};  // The program's own code, which may block.
-  // An NCCL kernel, which keeps all others off its GPU until this returns true. It is called again
-  // when `bell` rings.
+  // A simulated NCCL kernel, which lasts until this returns true. It is called again when `bell`
+  // rings. No two kernels that are `alone` run on one GPU at once.
   std::function<bool()> step = {};
   Bell* bell = nullptr;
+  bool alone = false;
+  std::chrono::microseconds delay = {};  // Added to the random one.
 };
+
+// `run` throws this to give up its turn. It is then called again a little later.
+struct StillWaiting {};
 
 struct Op {
   Work work;
@@ -75,7 +80,8 @@ struct Op {
   uint64_t number = 0;
   int unfinished_inputs = 0;
   std::vector<OpPtr> dependents;
-  Clock::time_point time;  // When it may start, and later when it finished.
+  Clock::time_point time;                // When it may start, and later when it finished.
+  std::chrono::microseconds pause = {};  // Since it last threw StillWaiting.
   bool done = false;
 };
 

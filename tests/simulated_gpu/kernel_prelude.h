@@ -27,6 +27,10 @@ T atomicAdd(T* address, T value) {
   return std::exchange(*address, *address + value);
 }
 
+// Abandons the kernel, which starts again a little later. So the kernel must have one thread, and
+// must change nothing before its last sleep.
+void __nanosleep(unsigned nanoseconds);
+
 namespace simulated_gpu {
 
 cudaError_t LaunchThreads(const cudaLaunchConfig_t& config, size_t parameter_bytes,

@@ -8,6 +8,13 @@
 
 __thread uint3 blockDim, blockIdx, gridDim, threadIdx;
 
+void __nanosleep(unsigned /*nanoseconds*/) {
+  if (gridDim.x * gridDim.y * gridDim.z * blockDim.x * blockDim.y * blockDim.z != 1) {
+    simulated_gpu::Die("only a kernel of one thread can sleep");
+  }
+  throw simulated_gpu::StillWaiting();
+}
+
 namespace simulated_gpu {
 namespace {
 

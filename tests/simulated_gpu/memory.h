@@ -13,7 +13,7 @@ namespace simulated_gpu {
 inline constexpr int kPoison = 0xcd;
 
 struct Allocation {
-  enum class Kind { kPinned, kDevice, kStreamOrdered, kGraph };
+  enum class Kind { kPinned, kDevice, kNccl, kStreamOrdered, kGraph };
 
   Allocation(Kind kind, int device, size_t bytes);
   ~Allocation();
@@ -34,6 +34,9 @@ struct Allocation {
 };
 
 std::shared_ptr<Allocation> Allocate(Allocation::Kind kind, int device, size_t bytes);
+// What cudaMalloc and cudaFree do, for each kind of memory that is not ordered by a stream.
+void* AllocateNow(Allocation::Kind kind, size_t bytes);
+void FreeNow(const void* address, Allocation::Kind kind);
 // Keeps a freed allocation's addresses out of use for a while, so that stale pointers are known.
 void Retire(const std::shared_ptr<Allocation>& allocation);
 // Null for pageable host memory.

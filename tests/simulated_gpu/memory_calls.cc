@@ -19,17 +19,13 @@ auto& Pools() { return The<Handles<cudaMemPool_t, Pool>>(); }
 
 void SetOwned(Allocation& allocation, bool owned) {
   const int change = int{owned} - int{std::exchange(allocation.owned, owned)};
-  The<Usage>().allocations += change;
-  The<Usage>().bytes += change * std::ssize(allocation.data);
-}
-
-void* AllocateNow(Kind kind, size_t bytes) {
-  RefuseUnsafeCallDuringCapture();
-  if (bytes == 0) return nullptr;
-  const std::shared_ptr<Allocation> allocation = Allocate(kind, UseCurrentDevice(), bytes);
-  SetOwned(*allocation, true);
-  allocation->Map();
-  return allocation->data.data();
+  const int64_t bytes = change * std::ssize(allocation.data);
+  Usage& usage = The<Usage>();
+  usage.allocations += change;
+  usage.bytes += bytes;
+  if (allocation.kind != Kind::kPinned) usage.device_bytes += bytes;
+  if (allocation.kind == Kind::kNccl) usage.nccl_bytes += bytes;
+  usage.peak_device_bytes = std::max(usage.peak_device_bytes, usage.device_bytes);
 }
 
 void* AllocateInOrder(size_t bytes, int device, Stream& stream) {
@@ -43,11 +39,12 @@ void* AllocateInOrder(size_t bytes, int device, Stream& stream) {
   return allocation->data.data();
 }
 
-std::shared_ptr<Allocation> FindToFree(const void* address, bool pinned) {
+// The calls that free kDevice memory also take what streams and graphs allocated.
+std::shared_ptr<Allocation> FindToFree(const void* address, Kind kind) {
   std::shared_ptr<Allocation> allocation = FindAllocation(address);
-  Require(allocation && allocation->data.data() == address &&
-              (allocation->kind == Kind::kPinned) == pinned,
-          cudaErrorInvalidValue);
+  Require(allocation && allocation->data.data() == address, cudaErrorInvalidValue);
+  const bool ordered = allocation->kind == Kind::kStreamOrdered || allocation->kind == Kind::kGraph;
+  Require(kind == (ordered ? Kind::kDevice : allocation->kind), cudaErrorInvalidValue);
   return allocation;
 }
 
@@ -59,15 +56,6 @@ void Disown(Allocation& allocation) {
 void Release(const std::shared_ptr<Allocation>& allocation) {
   allocation->Unmap();
   if (allocation->kind != Kind::kGraph) Retire(allocation);  // A graph's may come back.
-}
-
-void FreeNow(const void* address, bool pinned) {
-  RefuseUnsafeCallDuringCapture();
-  if (address == nullptr) return;
-  const std::shared_ptr<Allocation> allocation = FindToFree(address, pinned);
-  Disown(*allocation);
-  if (pinned || allocation->kind == Kind::kDevice) AwaitDevice(allocation->device);
-  Release(allocation);
 }
 
 bool OnDevice(const void* address) {
@@ -118,6 +106,24 @@ void Fill(void* to, int value, size_t bytes, Stream& stream) {
 
 }  // namespace
 
+void* AllocateNow(Kind kind, size_t bytes) {
+  RefuseUnsafeCallDuringCapture();
+  if (bytes == 0) return nullptr;
+  const std::shared_ptr<Allocation> allocation = Allocate(kind, UseCurrentDevice(), bytes);
+  SetOwned(*allocation, true);
+  allocation->Map();
+  return allocation->data.data();
+}
+
+void FreeNow(const void* address, Kind kind) {
+  RefuseUnsafeCallDuringCapture();
+  if (address == nullptr) return;
+  const std::shared_ptr<Allocation> allocation = FindToFree(address, kind);
+  Disown(*allocation);
+  if (allocation->kind == kind) AwaitDevice(allocation->device);
+  Release(allocation);
+}
+
 extern "C" {
 
 cudaError_t cudaMalloc(void** address, size_t bytes) {
@@ -132,12 +138,19 @@ cudaError_t cudaHostAlloc(void** address, size_t bytes, unsigned /*flags*/) {
   return CudaCall(__func__, [&] { *address = AllocateNow(Kind::kPinned, bytes); });
 }
 
+cudaError_t cudaHostGetDevicePointer(void** device_address, void* address, unsigned /*flags*/) {
+  return CudaCall(__func__, [&] {
+    Require(FindAllocation(address) && !OnDevice(address), cudaErrorInvalidValue);
+    *device_address = address;
+  });
+}
+
 cudaError_t cudaFree(void* address) {
-  return CudaCall(__func__, [&] { FreeNow(address, false); });
+  return CudaCall(__func__, [&] { FreeNow(address, Kind::kDevice); });
 }
 
 cudaError_t cudaFreeHost(void* address) {
-  return CudaCall(__func__, [&] { FreeNow(address, true); });
+  return CudaCall(__func__, [&] { FreeNow(address, Kind::kPinned); });
 }
 
 cudaError_t cudaMemPoolCreate(cudaMemPool_t* pool, const cudaMemPoolProps* properties) {
@@ -176,7 +189,7 @@ cudaError_t cudaFreeAsync(void* address, cudaStream_t handle) {
     const StreamPtr stream = FindStream(handle);
     if (!stream->capture) RefuseUnsafeCallDuringCapture();
     if (address == nullptr) return;
-    const std::shared_ptr<Allocation> allocation = FindToFree(address, false);
+    const std::shared_ptr<Allocation> allocation = FindToFree(address, Kind::kDevice);
     // A capture frees only a graph's memory. Outside of one, that exists once the graph is
     // launched.
     const bool of_graph = allocation->kind == Kind::kGraph;

@@ -3,6 +3,7 @@
 #include "tests/simulated_gpu/memory.h"
 #include "tests/simulated_gpu/nccl_group.h"
 #include "tests/simulated_gpu/nccl_reduce.h"
+#include "tests/simulated_gpu/settings.h"
 
 namespace simulated_gpu {
 namespace {
@@ -35,6 +36,19 @@ void CheckBuffers(const Communicator& communicator, const Call& call) {
   }
 }
 
+bool IsRegistered(const Communicator& communicator, const void* address, size_t bytes) {
+  const auto* first = static_cast<const std::byte*>(address);
+  return bytes > 0 && std::ranges::any_of(communicator.registrations, [&](const auto& range) {
+           return first >= range.data() && first + bytes <= range.data() + range.size();
+         });
+}
+
+// NCCL then may choose other channels, which changes the order of a sum.
+bool RegistersUnderCapture() {
+  static const bool registers = Variable("NCCL_GRAPH_REGISTER") != "0";
+  return registers;
+}
+
 ncclResult_t Issue(Call call, ncclComm_t handle, cudaStream_t stream_handle) {
   return NcclCall(call.name, [&](bool fails) {
     const CommunicatorPtr communicator = FindReady(handle);
@@ -52,6 +66,9 @@ ncclResult_t Issue(Call call, ncclComm_t handle, cudaStream_t stream_handle) {
     const StreamPtr stream = FindStream(stream_handle);
     Require(stream->device == communicator->device, cudaErrorInvalidResourceHandle);
     call.fails = fails;
+    call.registered = IsRegistered(*communicator, call.input, call.InputBytes(*communicator)) ||
+                      IsRegistered(*communicator, call.output, call.OutputBytes(*communicator));
+    call.reordered = stream->capture && RegistersUnderCapture();
     if (communicator->ranks > 1 || call.point_to_point() || fails) {
       AddCall(communicator, call, stream);
     } else if (call.input != call.output) {  // A lone rank copies at once, even inside a group.

@@ -19,6 +19,11 @@ std::span<Member> Members(const Communicator& communicator) {
   return std::span(communicator.fabric->members).first(communicator.ranks);
 }
 
+bool ChecksFabric() {
+  static const bool checks = Variable("NCCL_MNNVL_ENABLE") != "0";
+  return checks;
+}
+
 bool FinishInit(Communicator& communicator, const ncclUniqueId& id) {
   RequireNccl(!communicator.aborted, ncclInternalError, "the communicator was aborted");
   const std::span<Member> members = Members(communicator);
@@ -30,30 +35,113 @@ bool FinishInit(Communicator& communicator, const ncclUniqueId& id) {
     RequireNccl(gpus.emplace(member.host, member.slot).second, ncclInvalidUsage,
                 "Duplicate GPU detected: two ranks share a host and a GPU");
   }
+  const auto elsewhere = [&](const Member& member) { return member.host != HostHash(); };
+  RequireNccl(!TheSettings().fabric || !ChecksFabric() || std::ranges::none_of(members, elsewhere),
+              ncclSystemError, "MNNVL is available, but there is no IMEX channel");
   return communicator.initialized = true;
 }
 
-void StartInit(ncclComm_t* handle, int ranks, const ncclUniqueId& id, int rank, bool blocking) {
+struct Config {
+  bool blocking = true;
+  CommunicatorInfo info = {};
+};
+
+Config Parse(const ncclConfig_t* given) {
+  if (given == nullptr) return {};
+  const ncclConfig_t initial = NCCL_CONFIG_INITIALIZER;
+  RequireNccl(given->magic == initial.magic, ncclInvalidArgument,
+              "the config lacks NCCL_CONFIG_INITIALIZER");
+  const auto limit = [](int ctas) {
+    RequireNccl(ctas > 0 || ctas == NCCL_CONFIG_UNDEF_INT, ncclInvalidArgument, "invalid CTAs");
+    return std::max(ctas, 0);
+  };
+  // NCCL compares the two before it fills in defaults, so a minimum needs a maximum.
+  RequireNccl(given->minCTAs <= given->maxCTAs, ncclInvalidArgument, "minCTAs exceeds maxCTAs");
+  Config config{given->blocking != 0,
+                {.min_ctas = limit(given->minCTAs), .max_ctas = limit(given->maxCTAs)}};
+#if NCCL_VERSION_CODE >= NCCL_VERSION(2, 27, 0)
+  if (given->commName != nullptr && TheSettings().nccl_version >= NCCL_VERSION(2, 27, 0)) {
+    config.info.name = given->commName;
+  }
+#endif
+  return config;
+}
+
+CommunicatorPtr Join(const ncclUniqueId& id, int rank, int ranks, int device,
+                     const Config& config) {
   RequireNccl(rank >= 0 && rank < ranks, ncclInvalidArgument, "invalid rank");
   if (ranks > kMaxRanks) Die("a communicator has at most {} ranks", kMaxRanks);
-  const auto communicator = std::make_shared<Communicator>(
+  auto communicator = std::make_shared<Communicator>(
       Communicator{.fabric = AttachFabric(id),
                    .rank = rank,
                    .ranks = ranks,
-                   .device = UseCurrentDevice(),
-                   .blocking = Variable("NCCL_COMM_BLOCKING", blocking ? "1" : "0") != "0",
+                   .device = device,
+                   .blocking = Variable("NCCL_COMM_BLOCKING", config.blocking ? "1" : "0") != "0",
+                   .info = config.info,
                    .connects_lazily = Variable("NCCL_RUNTIME_CONNECT") != "0"});
   Member& self = communicator->member(rank);
   RequireNccl(self.process.exchange(getpid()) == 0, ncclInvalidUsage,
               "the rank has joined already");
   self.host = HostHash();
-  self.slot = TheSettings().gpus[communicator->device].slot;
+  self.slot = TheSettings().gpus[device].slot;
   self.ranks = ranks;
   self.joined = true;
+  return communicator;
+}
+
+ncclComm_t HandOut(const CommunicatorPtr& communicator) {
+  Usage& usage = The<Usage>();
+  ++usage.communicators;
+  communicator->info.number = ++usage.communicators_created;
+  communicator->info.size = communicator->ranks;
+  usage.live_communicators.push_back(communicator->info);
+  return Communicators().Add(communicator);
+}
+
+void StartInit(ncclComm_t* handle, int ranks, const ncclUniqueId& id, int rank,
+               const Config& config) {
+  const CommunicatorPtr communicator = Join(id, rank, ranks, UseCurrentDevice(), config);
   AddJob(communicator, communicator->blocking, [=] { return FinishInit(*communicator, id); });
-  *handle = Communicators().Add(communicator);  // Set at once, so that another thread can abort.
-  ++The<Usage>().communicators;
-  ++The<Usage>().communicators_created;
+  *handle = HandOut(communicator);  // Set at once, so that another thread can abort.
+}
+
+// The parent's ranks that chose `color` in its split number `split`, in their new order.
+std::vector<int> RanksOfColor(const Communicator& parent, int split, int color) {
+  const auto request = [&](int rank) { return parent.member(rank).split_requests[split % 2]; };
+  std::vector<int> ranks;
+  for (int rank = 0; rank < parent.ranks; ++rank) {
+    if (request(rank).color == color) ranks.push_back(rank);
+  }
+  std::ranges::stable_sort(ranks, {}, [&](int rank) { return request(rank).key; });
+  return ranks;
+}
+
+// The job is the parent's: its mode applies, and only its abort can end the wait.
+void StartSplit(const CommunicatorPtr& parent, int color, int key, ncclComm_t* handle,
+                const Config& config) {
+  *handle = nullptr;
+  Member& self = parent->member(parent->rank);
+  const int split = self.splits + 1;
+  ncclUniqueId id = CreateFabric();
+  self.split_requests[split % 2] = {color, key, id};
+  self.splits = split;
+  ++The<Usage>().splits;
+  AddJob(parent, parent->blocking, [=, child = CommunicatorPtr()]() mutable {
+    RequireNccl(!parent->aborted, ncclInternalError, "the communicator was aborted");
+    if (!child) {
+      const auto late = [&](const Member& member) { return member.splits < split; };
+      if (std::ranges::any_of(Members(*parent), late)) return false;
+      const std::vector<int> ranks = RanksOfColor(*parent, split, color);
+      const auto rank = static_cast<int>(std::ranges::find(ranks, parent->rank) - ranks.begin());
+      if (color == NCCL_SPLIT_NOCOLOR || rank != 0) CloseFabricIfCreator(id);
+      if (color == NCCL_SPLIT_NOCOLOR) return true;
+      id = parent->member(ranks.front()).split_requests[split % 2].id;
+      child = Join(id, rank, static_cast<int>(ranks.size()), parent->device, config);
+    }
+    if (!FinishInit(*child, id)) return false;
+    *handle = HandOut(child);
+    return true;
+  });
 }
 
 // Its kernels have ended, and the graphs that captured it are destroyed.
@@ -81,7 +169,11 @@ void Reclaim(const CommunicatorPtr& communicator, ncclComm_t handle) {
     }
     AwaitDevice(communicator->device);  // Freeing its buffers waits for others' kernels too.
     Communicators().Remove(handle);
-    --The<Usage>().communicators;
+    Usage& usage = The<Usage>();
+    --usage.communicators;
+    usage.registrations -= std::ssize(communicator->registrations);
+    std::erase_if(usage.live_communicators,
+                  [&](const auto& info) { return info.number == communicator->info.number; });
     return true;
   });
 }
@@ -91,7 +183,7 @@ void Reclaim(const CommunicatorPtr& communicator, ncclComm_t handle) {
 extern "C" {
 
 ncclResult_t ncclGetVersion(int* version) {
-  return NcclCall(__func__, [&](bool) { *version = NCCL_VERSION_CODE; });
+  return NcclCall(__func__, [&](bool) { *version = TheSettings().nccl_version; });
 }
 
 const char* ncclGetErrorString(ncclResult_t result) {
@@ -109,16 +201,20 @@ ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
 }
 
 ncclResult_t ncclCommInitRank(ncclComm_t* handle, int ranks, ncclUniqueId id, int rank) {
-  return NcclCall(__func__, [&](bool) { StartInit(handle, ranks, id, rank, true); });
+  return NcclCall(__func__, [&](bool) { StartInit(handle, ranks, id, rank, {}); });
 }
 
 ncclResult_t ncclCommInitRankConfig(ncclComm_t* handle, int ranks, ncclUniqueId id, int rank,
                                     ncclConfig_t* config) {
+  return NcclCall(__func__, [&](bool) { StartInit(handle, ranks, id, rank, Parse(config)); });
+}
+
+ncclResult_t ncclCommSplit(ncclComm_t handle, int color, int key, ncclComm_t* child,
+                           ncclConfig_t* config) {
   return NcclCall(__func__, [&](bool) {
-    const ncclConfig_t initial = NCCL_CONFIG_INITIALIZER;
-    RequireNccl(config == nullptr || config->magic == initial.magic, ncclInvalidArgument,
-                "the config lacks NCCL_CONFIG_INITIALIZER");
-    StartInit(handle, ranks, id, rank, config == nullptr || config->blocking != 0);
+    const CommunicatorPtr parent = FindReady(handle);
+    StartSplit(parent, color, key, child,
+               config == nullptr ? Config{parent->blocking, parent->info} : Parse(config));
   });
 }
 

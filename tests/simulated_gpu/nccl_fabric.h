@@ -26,6 +26,13 @@ struct Channel {
   std::byte ring[1 << 16];
 };
 
+// What a rank passed to ncclCommSplit, and a fabric for the new communicator in case it leads it.
+struct SplitRequest {
+  int color;
+  int key;
+  ncclUniqueId id;
+};
+
 struct Member {
   std::atomic<pid_t> process;
   uint64_t host;
@@ -33,6 +40,10 @@ struct Member {
   int ranks;
   std::atomic<bool> joined;  // Publishes the fields above.
   std::atomic<bool> left;
+  std::atomic<unsigned> algorithms;  // A bit for each that it has begun to connect.
+  // Two are enough, since no rank ends a split before all have read the one before.
+  SplitRequest split_requests[2];
+  std::atomic<int> splits;  // Publishes the request.
   Bell bell;
 };
 

@@ -1,5 +1,6 @@
 #include "tests/simulated_gpu/nccl_group.h"
 
+#include <map>
 #include <optional>
 
 #include "tests/simulated_gpu/settings.h"
@@ -35,6 +36,17 @@ Batch& Join(const CommunicatorPtr& communicator, bool blocking) {
   return known != batches.end() ? *known : batches.emplace_back(Batch{communicator});
 }
 
+// The real choice also depends on the topology. What matters is that the size can change it.
+enum Algorithm : unsigned { kRing = 1, kTree = 2, kPat = 4 };
+
+Algorithm ChooseAlgorithm(const Call& call) {
+  constexpr size_t kLargeBytes = 256 << 10;
+  if (call.bytes() >= kLargeBytes || call.kind == Call::kBroadcast || call.kind == Call::kReduce) {
+    return kRing;
+  }
+  return call.kind == Call::kAllReduce ? kTree : kPat;
+}
+
 // A connection opens at its first use, which holds up the host until the other end uses it too.
 bool Connect(const Communicator& communicator, const Call& call) {
   Fabric& fabric = *communicator.fabric;
@@ -47,9 +59,10 @@ bool Connect(const Communicator& communicator, const Call& call) {
     return channel.sender_connected && channel.receiver_connected;
   }
   if (!communicator.connects_lazily) return true;
-  fabric.collective[rank][rank].sender_connected = true;
+  const Algorithm algorithm = ChooseAlgorithm(call);
+  communicator.member(rank).algorithms |= algorithm;
   for (int peer = 0; peer < communicator.ranks; ++peer) {
-    if (!fabric.collective[peer][peer].sender_connected) return false;
+    if ((communicator.member(peer).algorithms & algorithm) == 0) return false;
   }
   return true;
 }
@@ -77,20 +90,48 @@ void Order(const Stream& first, Stream& second) {
   }
 }
 
+// What a kernel waits for in the one launched before it on its GPU, by any communicator.
+enum class LaunchOrder { kNothing, kStart, kEnd };
+
+bool NcclPredatesLaunchOrder() { return TheSettings().nccl_version < NCCL_VERSION(2, 26, 0); }
+
+LaunchOrder ChooseLaunchOrder(bool captured) {
+  static const bool implicit = Variable("NCCL_LAUNCH_ORDER_IMPLICIT", "0") != "0";
+  if (!implicit || NcclPredatesLaunchOrder()) return LaunchOrder::kNothing;
+  const int driver_needed = captured ? 12090 : 12030;
+  return TheSettings().driver_version >= driver_needed ? LaunchOrder::kStart : LaunchOrder::kEnd;
+}
+
+// The kernel is two ops, so that others can wait for its start alone.
+void EnqueueKernel(const CommunicatorPtr& communicator, const std::vector<Call>& calls,
+                   Stream& stream) {
+  static auto& last_launches = *new std::map<int, OpPtr>;
+  const LaunchOrder order = ChooseLaunchOrder(stream.capture != nullptr);
+  const auto start = [=](const OpPtr& op) {
+    // A communicator's kernels run in the order of their launches, whatever their streams.
+    RunAfter(op, communicator->last_kernel);
+    if (order != LaunchOrder::kNothing) RunAfter(op, std::exchange(last_launches[op->device], op));
+  };
+  const auto end = [=](const OpPtr& op) {
+    communicator->last_kernel = op;
+    if (order == LaunchOrder::kEnd) last_launches[op->device] = op;
+  };
+  Enqueue(stream,
+          {.on_submit = start, .delay = std::chrono::microseconds(TheSettings().nccl_delay_us)});
+  Enqueue(stream, {.on_submit = end,
+                   .step = std::bind_front(&NcclKernel::Step, NcclKernel(communicator, calls)),
+                   .bell = &communicator->member(communicator->rank).bell,
+                   .alone = NcclPredatesLaunchOrder()});
+}
+
 void Launch(const Batch& batch) {
   if (batch.calls.empty()) return;
   const CommunicatorPtr& communicator = batch.communicator;
   RequireNccl(!communicator->aborted, ncclInternalError, "the communicator was aborted");
-  // A communicator's kernels run in the order of their launches, whatever their streams.
-  const auto follow_last_kernel = [communicator](const OpPtr& op) {
-    RunAfter(op, std::exchange(communicator->last_kernel, op));
-  };
   Stream& first = *batch.streams.front();
   const std::span others = std::span(batch.streams).subspan(1);
   for (const StreamPtr& other : others) Order(*other, first);
-  Enqueue(first, {.on_submit = follow_last_kernel,
-                  .step = std::bind_front(&NcclKernel::Step, NcclKernel(communicator, batch.calls)),
-                  .bell = &communicator->member(communicator->rank).bell});
+  EnqueueKernel(communicator, batch.calls, first);
   for (const StreamPtr& other : others) Order(first, *other);
 }
 
@@ -110,7 +151,7 @@ void Run(std::vector<Batch>& batches) {
   Poll([&] {
     bool ready = true;
     for (Batch& batch : batches) {
-      std::erase_if(batch.jobs, [](const auto& job) { return job(); });
+      std::erase_if(batch.jobs, [](auto& job) { return job(); });
       ready &= batch.jobs.empty();
       for (const Call& call : batch.calls) {
         ready &= batch.communicator->aborted || Connect(*batch.communicator, call);

@@ -16,7 +16,10 @@ size_t PayloadBytes(const Signature& header) { return header.count * SizeOf(head
 
 Signature HeaderOf(const Call& call) {
   if (!call.point_to_point()) return call;
-  return {.kind = Signature::kSend, .type = call.type, .count = call.count};
+  return {.kind = Signature::kSend,
+          .type = call.type,
+          .count = call.count,
+          .registered = call.registered};
 }
 
 // Whether, in the collective `call`, data goes from one rank to another.
@@ -96,6 +99,11 @@ bool NcclKernel::Receive(Task& task, Message& message) const {
   };
   if (!read_all(std::as_writable_bytes(std::span(&message.header, 1)), 0)) return false;
   if (message.header != HeaderOf(task.call)) {
+    Signature otherwise = message.header;
+    otherwise.registered = task.call.registered;
+    if (otherwise == HeaderOf(task.call)) {
+      Die("{} is given registered buffers on some ranks only", task.call.name);
+    }
     if (MismatchHangs(HeaderOf(task.call), message.header)) return false;
     task.corrupt = true;
   }
@@ -139,6 +147,7 @@ void NcclKernel::WriteOutput(const Task& task) const {
   }
   const size_t rank = communicator_->rank;
   const size_t ranks = communicator_->ranks;
+  const size_t shift = call.reordered ? 1 : 0;
   std::vector<const std::byte*> inputs(ranks);
   inputs[rank] = static_cast<const std::byte*>(call.input);
   for (const Message& message : task.messages) {
@@ -151,12 +160,12 @@ void NcclKernel::WriteOutput(const Task& task) const {
     std::memmove(output, inputs[call.root], output_bytes);
   } else if (call.kind != Call::kAllReduce) {
     if (call.kind == Call::kReduceScatter) inputs[rank] += rank * call.bytes();
-    Reduce(inputs, (rank + 1) % ranks, output, call.count, call.type, call.op);
+    Reduce(inputs, (rank + 1 + shift) % ranks, output, call.count, call.type, call.op);
   } else {
     // Each part goes round the ring from a different rank, so the order depends on the position.
     for (size_t part = 0; part < ranks; ++part) {
       const size_t count = (call.count + part) / ranks;
-      Reduce(inputs, part, output, count, call.type, call.op);
+      Reduce(inputs, (part + shift) % ranks, output, count, call.type, call.op);
       output += count * SizeOf(call.type);
       for (const std::byte*& input : inputs) input += count * SizeOf(call.type);
     }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <list>
+
 #include "tests/simulated_gpu/nccl_fabric.h"
 
 namespace simulated_gpu {
@@ -12,6 +14,8 @@ struct Communicator {
   int ranks = 0;
   int device = 0;
   bool blocking = true;
+  CommunicatorInfo info = {};
+  std::list<std::span<const std::byte>> registrations = {};
   bool connects_lazily = true;
   bool in_progress = false;
   bool initialized = false;
@@ -33,6 +37,7 @@ struct Signature {
   ncclRedOp_t op = ncclSum;
   int root = 0;  // Or the peer.
   size_t count = 0;
+  bool registered = false;  // Whether the input or the output is.
 
   bool operator==(const Signature&) const = default;
 };
@@ -42,7 +47,8 @@ struct Call : Signature {
   const void* input = nullptr;
   void* output = nullptr;
   std::string_view name = {};
-  bool fails = false;  // With an asynchronous error.
+  bool fails = false;      // With an asynchronous error.
+  bool reordered = false;  // Whether its ring starts at another rank than usual.
 
   bool point_to_point() const { return kind == kSend || kind == kRecv; }
   bool reduces() const { return kind == kAllReduce || kind == kReduce || kind == kReduceScatter; }

@@ -153,25 +153,142 @@ TEST_F(Nccl, AMismatchCorruptsOrHangsUntilTheAbort) {
   OK(cudaStreamQuery(stream_));
 }
 
-TEST_F(Nccl, UnorderedCommunicatorsCanDeadlock) {
-  ncclComm_t other = nullptr;
-  cudaStream_t other_stream = nullptr;
-  OK(Init(&other));
-  OK(cudaStreamCreate(&other_stream));
+// Two connected communicators, each with a stream of its own.
+class TwoCommunicators : public Nccl {
+ protected:
+  void SetUp() override {
+    Nccl::SetUp();
+    OK(Init(&other_));
+    OK(cudaStreamCreate(&other_stream_));
+    OK(Sum(comm_, stream_));
+    OK(cudaDeviceSynchronize());
+    OK(Sum(other_, other_stream_));
+    OK(cudaDeviceSynchronize());
+  }
+  void TearDown() override {
+    OK(ncclGroupStart());
+    OK(ncclCommAbort(comm_));
+    OK(ncclCommAbort(other_));
+    OK(ncclGroupEnd());
+  }
+
+  // Rank 0 launches on the two in one order, and the other ranks in the opposite one.
+  void LaunchInOppositeOrders() {
+    OK(rank == 0 ? Sum(comm_, stream_) : Sum(other_, other_stream_));
+    OK(rank == 0 ? Sum(other_, other_stream_) : Sum(comm_, stream_));
+  }
+
+  ncclComm_t other_ = nullptr;
+  cudaStream_t other_stream_ = nullptr;
+};
+using Unordered = TwoCommunicators;
+using ImplicitOrder = TwoCommunicators;
+using OldDriver = TwoCommunicators;
+using OldNccl = TwoCommunicators;
+
+TEST_F(Unordered, AKernelPassesOneThatHasNotStarted) {
+  const Gate gate(stream_);
   OK(Sum(comm_, stream_));
-  OK(cudaDeviceSynchronize());
-  OK(Sum(other, other_stream));
-  OK(cudaDeviceSynchronize());
-  Gate gate(rank == 0 ? stream_ : other_stream);
+  OK(Sum(other_, other_stream_));
+  OK(cudaStreamSynchronize(other_stream_));
+}
+
+TEST_F(ImplicitOrder, AKernelWaitsForTheStartOfTheLast) {
+  Gate gate(stream_);
   OK(Sum(comm_, stream_));
-  OK(Sum(other, other_stream));
-  EXPECT_TRUE(Stuck(rank == 0 ? other_stream : stream_));
+  OK(Sum(other_, other_stream_));
+  EXPECT_TRUE(Stuck(other_stream_));
+  gate.Open();
+  OK(cudaDeviceSynchronize());
+}
+
+TEST_F(ImplicitOrder, KernelsRunSideBySide) {
+  LaunchInOppositeOrders();
+  OK(cudaDeviceSynchronize());
+}
+
+TEST_F(OldDriver, AKernelWaitsForTheEndOfTheLast) {
+  LaunchInOppositeOrders();
+  EXPECT_TRUE(Stuck(stream_));
+}
+
+TEST_F(OldNccl, UnorderedCommunicatorsCanDeadlock) {
+  Gate gate(rank == 0 ? stream_ : other_stream_);
+  OK(Sum(comm_, stream_));
+  OK(Sum(other_, other_stream_));
+  EXPECT_TRUE(Stuck(rank == 0 ? other_stream_ : stream_));
   gate.Open();
   EXPECT_TRUE(Stuck(stream_));
-  OK(ncclGroupStart());
-  OK(ncclCommAbort(std::exchange(comm_, nullptr)));
-  OK(ncclCommAbort(other));
-  OK(ncclGroupEnd());
+}
+
+TEST_F(Nccl, AnotherSizeConnectsAgain) {
+  constexpr size_t kLarge = 1 << 18;
+  OK(Sum(comm_, stream_));
+  one_ = Upload(std::vector<int>(kLarge, 1));
+  const auto sum = [&] {
+    cudaSetDevice(rank);
+    return Sum(comm_, stream_, kLarge);
+  };
+  std::future<ncclResult_t> call =
+      std::async(rank == 0 ? std::launch::async : std::launch::deferred, sum);
+  EXPECT_NE(call.wait_for(kPatience), std::future_status::ready);
+  MPI_Barrier(MPI_COMM_WORLD);
+  OK(call.get());
+  EXPECT_THAT(Download(one_, 1), Each(ranks));
+}
+
+TEST_F(Nccl, ASplitOrdersByKeyAndTakesAConfig) {
+  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+  config.commName = "pair";
+  config.minCTAs = 2;
+  config.maxCTAs = 4;
+  const int64_t splits = CurrentUsage().splits;
+  ncclComm_t pair = comm_;
+  OK(ncclCommSplit(comm_, rank == 0 ? NCCL_SPLIT_NOCOLOR : 7, -rank, &pair, &config));
+  EXPECT_EQ(CurrentUsage().splits, splits + 1);
+  ASSERT_EQ(pair == nullptr, rank == 0);
+  if (rank == 0) return;
+  EXPECT_THAT(CurrentUsage().live_communicators.back(),
+              testing::FieldsAre(testing::_, "pair", ranks - 1, 2, 4));
+  int* value = Upload<int>({rank});
+  OK(ncclBroadcast(value, value, 1, ncclInt32, 0, pair, stream_));
+  EXPECT_THAT(Download(value, 1), Each(ranks - 1));
+  OK(ncclCommDestroy(pair));
+}
+
+TEST_F(Nccl, RegistrationsEndWithTheirCommunicator) {
+  void* buffer = nullptr;
+  void* registrations[2] = {};
+  OK(ncclMemAlloc(&buffer, 64));
+  for (void*& registration : registrations) OK(ncclCommRegister(comm_, buffer, 64, &registration));
+  OK(ncclAllReduce(buffer, buffer, 16, ncclInt32, ncclSum, comm_, stream_));
+  OK(ncclCommDeregister(comm_, registrations[0]));
+  EXPECT_EQ(ncclCommDeregister(comm_, registrations[0]), ncclInvalidUsage);
+  EXPECT_EQ(CurrentUsage().registrations, 1);
+  OK(ncclCommDestroy(std::exchange(comm_, nullptr)));
+  EXPECT_EQ(CurrentUsage().registrations, 0);
+  EXPECT_EQ(CurrentUsage().nccl_bytes, 64);
+  EXPECT_EQ(cudaFree(buffer), cudaErrorInvalidValue);
+  OK(ncclMemFree(buffer));
+  EXPECT_EQ(CurrentUsage().nccl_bytes, 0);
+}
+
+TEST_F(Nccl, ACapturedSumAddsInAnotherOrderIfNcclMayRegister) {
+  float* input = Upload<float>(
+      {rank == 0 ? 0x1p24F : 1.0F, rank == 0 ? 0x1p24F : 1.0F, rank == 0 ? 0x1p24F : 1.0F});
+  float* output = Upload<float>({0, 0, 0});
+  OK(ncclAllReduce(input, output, 3, ncclFloat, ncclSum, comm_, stream_));
+  const std::vector<float> eager = Download(output, 3);
+  cudaGraph_t graph = nullptr;
+  cudaGraphExec_t executable = nullptr;
+  OK(cudaStreamBeginCapture(stream_, cudaStreamCaptureModeGlobal));
+  OK(ncclAllReduce(input, output, 3, ncclFloat, ncclSum, comm_, stream_));
+  OK(cudaStreamEndCapture(stream_, &graph));
+  OK(cudaGraphInstantiate(&executable, graph));
+  OK(cudaGraphLaunch(executable, stream_));
+  EXPECT_EQ(Download(output, 3) == eager, getenv("NCCL_GRAPH_REGISTER") != nullptr);
+  OK(cudaGraphExecDestroy(executable));
+  OK(cudaGraphDestroy(graph));
 }
 
 TEST_F(Nccl, AGraphReplaysAndHoldsUpTheAbort) {
@@ -222,6 +339,29 @@ TEST_F(Nccl, KeepsManySmallCallsInOrder) {
     OK(ncclAllReduce(value, one_, 1, ncclInt32, ncclSum, comm_, stream_));
     ASSERT_THAT(Download(one_, 1), Each(i % 100 * ranks));
   }
+}
+
+TEST(Fabric, RefusesSeveralHostsUnlessMnnvlIsOff) {
+  setenv("NCCL_HOSTID", std::to_string(rank).c_str(), 1);
+  ncclComm_t comm = nullptr;
+  EXPECT_EQ(Init(&comm), getenv("NCCL_MNNVL_ENABLE") == nullptr ? ncclSystemError : ncclSuccess);
+  OK(ncclCommAbort(comm));
+}
+
+// The two below end the process, and CTest looks for the message.
+using Misuse = Nccl;
+
+TEST_F(Misuse, RegisteringOtherMemory) {
+  void* registration = nullptr;
+  OK(ncclCommRegister(comm_, one_, sizeof(int), &registration));
+}
+
+TEST_F(Misuse, RegisteringOnOneRank) {
+  void* registration = nullptr;
+  OK(ncclMemAlloc(reinterpret_cast<void**>(&one_), sizeof(int)));
+  OK(rank == 0 ? ncclCommRegister(comm_, one_, sizeof(int), &registration) : ncclSuccess);
+  OK(Sum(comm_, stream_));
+  OK(cudaDeviceSynchronize());
 }
 
 TEST(OneGpu, IsRefusedWithOneHostId) {

@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <fmt/format.h>
+#include <nccl.h>
 #include <sys/utsname.h>
 
 #include <algorithm>
@@ -91,13 +92,21 @@ std::vector<Gpu> VisibleGpus(const std::vector<Gpu>& installed) {
 
 int64_t WorldRank() { return Number(Variable("OMPI_COMM_WORLD_RANK", "0")); }
 
+int Version(const char* name, int fallback) {
+  return static_cast<int>(Number(Variable(name, std::to_string(fallback))));
+}
+
 Settings ReadSettings() {
   Settings settings{
       .gpus = VisibleGpus(InstalledGpus()),
+      .driver_version = Version("SIMULATED_GPU_DRIVER_VERSION", CUDART_VERSION),
+      .nccl_version = Version("SIMULATED_GPU_NCCL_VERSION", NCCL_VERSION_CODE),
+      .fabric = Choice("SIMULATED_GPU_FABRIC", {"0", "1"}) == "1",
       .exclusive = Choice("SIMULATED_GPU_EXCLUSIVE", {"0", "1"}) == "1",
       .allow_several = Choice("SIMULATED_GPU_ALLOW_SEVERAL", {"0", "1"}) == "1",
       .memory_bytes = Number(Variable("SIMULATED_GPU_MEMORY_MB", "16384")) << 20,
       .max_delay_us = Number(Variable("SIMULATED_GPU_DELAY_US", "300")),
+      .nccl_delay_us = Number(Variable("SIMULATED_GPU_NCCL_DELAY_US", "0")),
       .seed =
           static_cast<uint64_t>(Number(Variable("SIMULATED_GPU_SEED", "1"))) * 4096 + WorldRank(),
       .mismatch = Choice("SIMULATED_GPU_MISMATCH", {"auto", "hang", "corrupt"})};

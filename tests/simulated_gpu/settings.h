@@ -20,10 +20,13 @@ struct Settings {
   std::vector<Gpu> gpus;  // The visible ones.
   cudaError_t driver_error = cudaSuccess;
   int driver_version = CUDART_VERSION;
+  int nccl_version = 0;
+  bool fabric = false;
   bool exclusive = false;
   bool allow_several = false;
   int64_t memory_bytes = 0;
   int64_t max_delay_us = 0;
+  int64_t nccl_delay_us = 0;
   uint64_t seed = 0;
   std::string mismatch;
 };

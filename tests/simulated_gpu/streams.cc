@@ -7,6 +7,8 @@
 namespace simulated_gpu {
 namespace {
 
+constexpr int kGreatestPriority = -5;
+
 struct Event {
   static constexpr std::string_view kName = "event";
   int device = 0;
@@ -57,11 +59,13 @@ cudaError_t Query(std::string_view name, const Find& find, Handle handle, bool w
 
 std::shared_ptr<Event> FindEvent(cudaEvent_t handle) { return Events().Get(handle); }
 
-cudaError_t CreateStream(std::string_view name, cudaStream_t* handle, unsigned flags) {
+cudaError_t CreateStream(std::string_view name, cudaStream_t* handle, unsigned flags,
+                         int priority = 0) {
   return CudaCall(name, [&] {
     Require(flags <= cudaStreamNonBlocking, cudaErrorInvalidValue);
     const auto kind = flags == 0 ? Stream::Kind::kBlocking : Stream::Kind::kNonBlocking;
-    *handle = Streams().Add(std::make_shared<Stream>(Stream{UseCurrentDevice(), kind}));
+    *handle = Streams().Add(std::make_shared<Stream>(
+        Stream{UseCurrentDevice(), kind, std::clamp(priority, kGreatestPriority, 0)}));
     ++The<Usage>().streams;
   });
 }
@@ -153,14 +157,18 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned flags) {
   return CreateStream(__func__, stream, flags);
 }
 
-cudaError_t cudaStreamCreateWithPriority(cudaStream_t* stream, unsigned flags, int /*priority*/) {
-  return CreateStream(__func__, stream, flags);
+cudaError_t cudaStreamCreateWithPriority(cudaStream_t* stream, unsigned flags, int priority) {
+  return CreateStream(__func__, stream, flags, priority);
+}
+
+cudaError_t cudaStreamGetPriority(cudaStream_t stream, int* priority) {
+  return CudaCall(__func__, [&] { *priority = FindStream(stream)->priority; });
 }
 
 cudaError_t cudaDeviceGetStreamPriorityRange(int* least, int* greatest) {
   return CudaCall(__func__, [&] {
     if (least != nullptr) *least = 0;
-    if (greatest != nullptr) *greatest = -5;
+    if (greatest != nullptr) *greatest = kGreatestPriority;
   });
 }
 

@@ -42,6 +42,7 @@ struct Stream {
 
   int device = 0;
   Kind kind = Kind::kNonBlocking;
+  int priority = 0;
   OpPtr last = nullptr;
   std::shared_ptr<Capture> capture = nullptr;
   std::set<size_t> last_nodes = {};  // What stands for `last` during a capture.
