@@ -20,6 +20,7 @@ rankwise_sources(
          transport/exchange.cc transport/tags.cc
          transport/mpi/mpi_library.cc transport/mpi/mpi_request.cc transport/mpi/mpi_transport.cc
   CUDA gpu/call_tracker.cc gpu/nccl_backend.cc gpu/nccl_calls.cc gpu/nccl_comm.cc gpu/nccl_lane.cc
+       gpu/reduction_chunks.cc gpu/reduction_recipe.cc
   KERNELS gpu/reduction_kernels.cu
           training/kernels.cu
   NO_CUDA gpu/no_cuda.cc

@@ -21,7 +21,6 @@ struct ArithmeticReducer {
   using Element = T;
   using Value = std::conditional_t<HalfFloat<T>, float, T>;
   static constexpr ReduceOp kOperator = kOp;
-  static constexpr bool kExceedsNccl = kOp == ReduceOp::kAverage;  // NCCL's own is biased.
 
   RANKWISE_HOST_DEVICE static Value Load(T element) { return static_cast<Value>(element); }
   static Value Combine(Value a, Value b) { return kOp == ReduceOp::kProduct ? a * b : a + b; }
@@ -59,7 +58,6 @@ struct FloatExtremeReducer {
   using Value = std::conditional_t<sizeof(T) == 8, int64_t, int32_t>;
   using Bits = std::conditional_t<sizeof(T) == 2, int16_t, Value>;
 
-  static constexpr bool kExceedsNccl = true;  // NCCL's own drops NaN.
   static constexpr Value kMagnitude = std::numeric_limits<Bits>::max();
   static constexpr int kFractionBits = std::same_as<T, Float16>    ? 10
                                        : std::same_as<T, BFloat16> ? 7

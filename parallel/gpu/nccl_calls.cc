@@ -1,42 +1,12 @@
 #include "parallel/gpu/nccl_calls.h"
 
-#include <bit>
+#include <algorithm>
 
 #include "parallel/gpu/reduction_kernels.h"
 #include "runtime/cuda/device.h"
 
 namespace rankwise::internal {
 namespace {
-
-// How a reduction is put to NCCL.
-struct Recipe {
-  DType dtype;
-  ncclRedOp_t op;
-  bool loads = false;   // A kernel first turns the elements into values of `dtype`,
-  bool stores = false;  // and another turns the result back.
-};
-
-Recipe RecipeOf(const Collective& call) {
-  const auto [dtype, op, ranks] = call.reduction;
-  if (!IsReduction(call.kind)) return {DType::kUInt8, ncclSum};
-  if (dtype == DType::kBool) {
-    return {DType::kUInt8, op == ReduceOp::kSum || op == ReduceOp::kMax ? ncclMax : ncclMin};
-  }
-  if (op == ReduceOp::kSum) return {dtype, ncclSum};
-  if (op == ReduceOp::kProduct) return {dtype, ncclProd};
-  if (op == ReduceOp::kAverage) {
-    // NCCL scales each input by 1/n in the element's type. That is exact for a power of two, except
-    // that small float16 values would underflow.
-    if (std::has_single_bit(static_cast<unsigned>(ranks)) && dtype != DType::kFloat16) {
-      return {dtype, ncclAvg};
-    }
-    return SizeOf(dtype) == 2 ? Recipe{DType::kFloat32, ncclSum, true, true}
-                              : Recipe{dtype, ncclSum, false, true};
-  }
-  const ncclRedOp_t extreme = op == ReduceOp::kMax ? ncclMax : ncclMin;
-  if (!IsFloating(dtype)) return {dtype, extreme};
-  return {dtype == DType::kFloat64 ? DType::kInt64 : DType::kInt32, extreme, true, true};
-}
 
 // Whether NCCL has a single call for it.
 bool IsNative(const Collective& call) {
@@ -50,22 +20,7 @@ NcclCalls::NcclCalls(std::span<CallData> calls, const NcclComm* comm, int rank, 
                      Stream stream)
     : calls_(calls), comm_(comm), rank_(rank), size_(size), stream_(stream) {
   TakeSnapshots(calls, stream);
-  for (size_t i = 0; i < calls.size() && comm != nullptr; ++i) {
-    const CallData& call = calls[i];
-    const Recipe recipe = RecipeOf(CollectiveOf(call));
-    const bool output_has_room = call.output.bytes() == call.input.size() * SizeOf(recipe.dtype);
-    if (!recipe.loads || output_has_room) continue;
-    scratch_.resize(calls.size());
-    scratch_[i] = Tensor::Empty(Shape::Flat(call.input.size()), recipe.dtype,
-                                {.location = Location::kGpu, .stream = stream});
-  }
-}
-
-// Where a call that loads its elements keeps their values.
-std::byte* NcclCalls::ValuesOf(const CallData& call) const {
-  const size_t index = &call - calls_.data();
-  const bool in_scratch = index < scratch_.size() && scratch_[index].size() > 0;
-  return static_cast<std::byte*>(in_scratch ? scratch_[index].data() : call.output.data());
+  if (comm != nullptr) chunks_.Plan(calls, rank, size, stream);
 }
 
 void NcclCalls::Issue(ncclResult_t result, std::string_view action) const {
@@ -117,29 +72,51 @@ void NcclCalls::LaunchCollectives(std::span<const CallData> calls) const {
     const Collective collective = CollectiveOf(call);
     if (comm_ == nullptr || !(IsNative(collective) || IsReduction(collective.kind))) {
       CopyOwnPart(collective);
-    } else if (RecipeOf(collective).loads) {
-      LoadValuesOnGpu(collective.reduction, collective.input, ValuesOf(call), call.input.size(),
-                      stream_);
     }
   }
   if (comm_ == nullptr) return;
+  std::span<const ReductionChunk> chunks = chunks_.all();
+  do {
+    size_t count = 0;
+    while (count < chunks.size() && chunks[count].round == chunks.front().round) ++count;
+    LaunchRound(calls, chunks.first(count));
+    calls = {};
+    chunks = chunks.subspan(count);
+  } while (!chunks.empty());
+}
+
+// Gives NCCL the chunks, together with those of `calls` that need no kernel.
+void NcclCalls::LaunchRound(std::span<const CallData> calls,
+                            std::span<const ReductionChunk> chunks) const {
+  AgreeOnMarks(chunks);
+  for (const ReductionChunk& chunk : chunks) {
+    if (chunk.recipe.loads()) LoadValuesOnGpu(chunk, stream_);
+  }
   const auto issue_all = [&] {
     for (const CallData& call : calls) {
       const Collective collective = CollectiveOf(call);
-      IsReduction(collective.kind) ? IssueReduction(collective, ValuesOf(call))
-                                   : IssueMove(collective);
+      IsReduction(collective.kind) ? IssueDirectReduction(collective) : IssueMove(collective);
     }
+    for (const ReductionChunk& chunk : chunks) IssueReduction(chunk.OnValues(), chunk.recipe);
   };
   calls.size() == 1 && IsNative(CollectiveOf(calls.front())) ? issue_all() : InGroup(issue_all);
-  for (const CallData& call : calls) {
-    const Collective collective = CollectiveOf(call);
-    const Recipe recipe = RecipeOf(collective);
-    if (!recipe.stores || call.output.size() == 0) continue;
-    const int64_t first = collective.SourceOffset() / collective.width();
-    const std::byte* const result =
-        recipe.loads ? ValuesOf(call) + first * SizeOf(recipe.dtype) : collective.output;
-    StoreValuesOnGpu(collective.reduction, result, collective.output, call.output.size(), stream_);
+  for (const ReductionChunk& chunk : chunks) {
+    if (chunk.call.output != nullptr) StoreValuesOnGpu(chunk, stream_);
   }
+}
+
+// Marks each block that is large on any rank.
+void NcclCalls::AgreeOnMarks(std::span<const ReductionChunk> chunks) const {
+  const auto has_marks = [](const ReductionChunk& chunk) { return chunk.marks != nullptr; };
+  if (std::ranges::none_of(chunks, has_marks)) return;
+  for (const ReductionChunk& chunk : chunks) {
+    if (has_marks(chunk)) MarkLargeBlocksOnGpu(chunk, stream_);
+  }
+  InGroup([&] {
+    for (const ReductionChunk& chunk : chunks) {
+      if (has_marks(chunk)) IssueReduction(chunk.OnMarks(), {DType::kUInt8, ncclMax});
+    }
+  });
 }
 
 void NcclCalls::CopyOwnPart(const Collective& call) const {
@@ -179,32 +156,26 @@ void NcclCalls::IssueMove(const Collective& call) const {
   }
 }
 
-void NcclCalls::IssueReduction(const Collective& call, std::byte* values) const {
-  if (call.LargestInput() == 0) return;
+// Skips a reduction that needs kernels, since its chunks stand for it.
+void NcclCalls::IssueDirectReduction(const Collective& call) const {
+  const Recipe recipe = Recipe::Of(call);
+  if (recipe.method != Recipe::Method::kDirect) return;
+  ForEachNativeReduction(call,
+                         [&](const NativeReduction& native) { IssueReduction(native, recipe); });
+}
+
+void NcclCalls::IssueReduction(const NativeReduction& call, const Recipe& recipe) const {
   ncclComm_t comm = comm_->get();
   cudaStream_t stream = stream_.handle();
-  const Recipe recipe = RecipeOf(call);
   const ncclDataType_t type = NcclTypeOf(recipe.dtype);
-  const auto scaled = [&](int64_t offset) { return offset / call.width() * SizeOf(recipe.dtype); };
-  const std::byte* const input = recipe.loads ? values : call.input;
-  std::byte* const output = recipe.loads ? values + scaled(call.SourceOffset()) : call.output;
-
-  if (call.kind == CallKind::kAllReduce) {
-    Issue(ncclAllReduce(input, output, call.count, type, recipe.op, comm, stream), "ncclAllReduce");
-  } else if (call.kind == CallKind::kReduce) {
-    Issue(ncclReduce(input, output, call.count, type, recipe.op, call.root, comm, stream),
-          "ncclReduce");
-  } else if (!call.uneven()) {
-    Issue(ncclReduceScatter(input, output, call.count, type, recipe.op, comm, stream),
-          "ncclReduceScatter");
+  const auto [kind, root, input, output, count] = call;
+  if (kind == CallKind::kAllReduce) {
+    Issue(ncclAllReduce(input, output, count, type, recipe.op, comm, stream), "ncclAllReduce");
+  } else if (kind == CallKind::kReduce) {
+    Issue(ncclReduce(input, output, count, type, recipe.op, root, comm, stream), "ncclReduce");
   } else {
-    for (int owner = 0; owner < size_; ++owner) {
-      const Piece part = call.Part(owner);
-      if (part.bytes == 0) continue;
-      Issue(ncclReduce(input + scaled(part.offset), owner == rank_ ? output : nullptr,
-                       part.bytes / call.width(), type, recipe.op, owner, comm, stream),
-            "ncclReduce");
-    }
+    Issue(ncclReduceScatter(input, output, count, type, recipe.op, comm, stream),
+          "ncclReduceScatter");
   }
 }
 

@@ -1,15 +1,16 @@
 #pragma once
 
 #include <span>
-#include <vector>
 
 #include "parallel/call/collective.h"
 #include "parallel/gpu/nccl_comm.h"
+#include "parallel/gpu/reduction_chunks.h"
 
 namespace rankwise::internal {
 
 // Prepared calls, as NCCL's calls and kernels on one stream, under Rankwise's numeric contract.
-// Sums and data movement need neither a kernel nor scratch memory.
+// Sums and data movement need neither a kernel nor scratch memory. Which calls NCCL gets, and
+// their sizes, depend only on the signatures and tables.
 class NcclCalls {
  public:
   // Allocates what the calls need. If that throws, no peer has been involved. `comm` is null in a
@@ -20,12 +21,14 @@ class NcclCalls {
 
  private:
   Collective CollectiveOf(const CallData& call) const { return Collective::Of(call, rank_, size_); }
-  std::byte* ValuesOf(const CallData& call) const;
   void LaunchTransfers(std::span<const CallData> transfers) const;
   void LaunchCollectives(std::span<const CallData> calls) const;
+  void LaunchRound(std::span<const CallData> calls, std::span<const ReductionChunk> chunks) const;
+  void AgreeOnMarks(std::span<const ReductionChunk> chunks) const;
   void CopyOwnPart(const Collective& call) const;
   void IssueMove(const Collective& call) const;
-  void IssueReduction(const Collective& call, std::byte* values) const;
+  void IssueDirectReduction(const Collective& call) const;
+  void IssueReduction(const NativeReduction& call, const Recipe& recipe) const;
   void Issue(ncclResult_t result, std::string_view action) const;
   template <class Body>
   void InGroup(const Body& body) const;
@@ -35,7 +38,7 @@ class NcclCalls {
   int rank_;
   int size_;
   Stream stream_;
-  std::vector<Tensor> scratch_;  // By call. Freed in the stream's order.
+  ReductionChunks chunks_;
 };
 
 }  // namespace rankwise::internal

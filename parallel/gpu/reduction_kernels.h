@@ -1,16 +1,15 @@
 #pragma once
 
-#include <cstdint>
+#include "parallel/gpu/reduction_chunks.h"
 
-#include "parallel/call/collective.h"
-
-// The two ends of a float min, max or average, whose values NCCL combines. See reducers.h.
-// Each may work in place where an element is as wide as its value.
+// The kernels around NCCL's part of a float min, max or average, in the order in which they run.
 namespace rankwise::internal {
 
-void LoadValuesOnGpu(const Reduction& reduction, const void* elements, void* values, int64_t count,
-                     Stream stream);
-void StoreValuesOnGpu(const Reduction& reduction, const void* values, void* elements, int64_t count,
-                      Stream stream);
+// For a recipe that scales: marks the blocks where this rank's input could make a sum overflow.
+void MarkLargeBlocksOnGpu(const ReductionChunk& chunk, Stream stream);
+// For a recipe that loads: turns the input into the chunk's values.
+void LoadValuesOnGpu(const ReductionChunk& chunk, Stream stream);
+// For a rank that has an output: turns NCCL's result into it.
+void StoreValuesOnGpu(const ReductionChunk& chunk, Stream stream);
 
 }  // namespace rankwise::internal

@@ -45,4 +45,14 @@ if(TARGET conformance_test_simulated)
                 ENVIRONMENT ${gpu} NCCL_COMM_BLOCKING=0 LABELS simulated-gpu)
   rankwise_test(conformance_hosts_simulated HOSTS 2,2 COMMAND ${suite}
                 ENVIRONMENT ${gpu} LABELS simulated-gpu)
+
+  rankwise_test_program(gpu_reductions_test INTERNALS
+    SOURCES gpu_reductions_test.cc reference.cc ${support}/job_main.cc
+    CUDA_SOURCES nccl_spy.cc)
+  target_link_options(gpu_reductions_test_objects INTERFACE
+                      LINKER:--wrap=ncclAllReduce,--wrap=ncclReduce,--wrap=ncclReduceScatter)
+  foreach(ranks 2 3 6)
+    rankwise_test(gpu_reductions_${ranks}_simulated RANKS ${ranks}
+                  COMMAND gpu_reductions_test_simulated ENVIRONMENT ${gpu} LABELS simulated-gpu)
+  endforeach()
 endif()
