@@ -57,8 +57,7 @@ NativeReduction ReductionChunk::OnMarks() const {
   return {CallKind::kAllReduce, -1, bytes, bytes, rows * BlocksInRow()};
 }
 
-void ReductionChunks::Plan(std::span<const CallData> calls, int rank, int size,
-                                 Stream stream) {
+void ReductionChunks::Plan(std::span<const CallData> calls, int rank, int size, Stream stream) {
   for (const CallData& call : calls) {
     if (!IsReduction(call.signature.kind)) continue;
     const Collective collective = Collective::Of(call, rank, size);

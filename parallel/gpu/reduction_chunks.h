@@ -26,7 +26,7 @@ struct ReductionChunk {
   int own_row = 0;     // The row that this rank's result comes from.
   int64_t stride = 0;  // Between the rows of the input, in elements.
 
-  int round = 0;  // The chunks of one round use the scratch memory at the same time.
+  int round = 0;                // The chunks of one round use the scratch memory at the same time.
   std::byte* values = nullptr;  // The rows without gaps, if the recipe loads them.
   uint8_t* marks = nullptr;     // Whether each block is scaled, if the recipe scales.
 

@@ -90,7 +90,8 @@ class Problem {
 
   rw::Call AsCall() const {
     if (form_ == Form::kAllReduce) return rw::Call::AllReduce(input_, output_, {.op = op_});
-    if (form_ == Form::kReduce) return rw::Call::Reduce(input_, output_, {.op = op_, .root = root_});
+    if (form_ == Form::kReduce)
+      return rw::Call::Reduce(input_, output_, {.op = op_, .root = root_});
     return rw::Call::ReduceScatter(input_, output_, {.counts = counts_, .op = op_});
   }
 
