@@ -30,14 +30,19 @@ struct ReversePlan {
   RANKWISE_HOST_DEVICE int64_t unit_bytes() const { return extent(0); }
   RANKWISE_HOST_DEVICE int64_t row_bytes() const { return extent(0) * extent(1); }
 
-  RANKWISE_HOST_DEVICE int64_t SourceOf(int64_t byte) const {
+  // Where the output's byte `index` comes from. With `first_dim`, the index counts that dimension's
+  // slices instead, and the result is for the slice's first byte.
+  RANKWISE_HOST_DEVICE int64_t SourceOf(int64_t index, int first_dim = 0) const {
     int64_t source = origin;
-    for (int dim = 0; dim + 1 < rank; ++dim) {
-      const int64_t outer = dims[dim].extent.Divide(byte);
-      source += (byte - outer * extent(dim)) * dims[dim].stride;
-      byte = outer;
+#ifdef __CUDA_ARCH__
+#pragma unroll 1  // The loop is short, and unrolling it would double the size of the kernels.
+#endif
+    for (int dim = first_dim; dim + 1 < rank; ++dim) {
+      const int64_t outer = dims[dim].extent.Divide(index);
+      source += (index - outer * extent(dim)) * dims[dim].stride;
+      index = outer;
     }
-    return source + byte * dims[rank - 1].stride;
+    return source + index * dims[rank - 1].stride;
   }
 };
 

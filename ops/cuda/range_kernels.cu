@@ -1,4 +1,4 @@
-#include "ops/cuda/vectors.cuh"
+#include "ops/cuda/generate.cuh"
 #include "ops/range_plan.h"
 #include "runtime/cuda/device_storage.h"
 

@@ -1,6 +1,7 @@
 # ops_test runs on the context's target. With a GPU as target, it checks the CPU's results as well.
 rankwise_test_program(ops_test INTERNALS
-  SOURCES randperm_test.cc range_test.cc reverse_v2_test.cc threads_test.cc
+  SOURCES randperm_test.cc range_test.cc reverse_v2_test.cc reverse_windows_test.cc
+          threads_test.cc
   CUDA_SOURCES stream_test.cc
   LIBRARIES GTest::gmock_main)
 

@@ -160,6 +160,23 @@ TEST(ReverseV2, MatchesAReferenceOnManyShortRows) {
   }
 }
 
+// Every way to fill less than a vector with a row, and every short unit in a longer row. The rows
+// lie side by side in long stretches, or in pairs and threes that are themselves reversed.
+TEST(ReverseV2, MatchesAReferenceOnEveryShortUnitAndRow) {
+  std::mt19937 random(5);
+  for (int64_t unit = 1; unit <= 16; ++unit) {
+    for (int64_t units = 2; (units - 2) * unit <= 16; ++units) {
+      for (const int64_t rows : {2, 3, 41}) {
+        const Shape shape = {3, 1 + 40 / rows, rows, units, unit};
+        const int64_t input_offset = random() % 16;
+        const int64_t output_offset = random() % 16;
+        EXPECT_TRUE(MatchesReference(shape, {1, 3}, DType::kUInt8, input_offset, output_offset))
+            << shape << " at " << input_offset << " and " << output_offset;
+      }
+    }
+  }
+}
+
 TEST(ReverseV2, MatchesAReferenceWithThreadsAndBeyondTheCache) {
   EXPECT_TRUE(MatchesReference({21, 223, 225, 3}, {2}, DType::kUInt8, 1, 2));
   EXPECT_TRUE(MatchesReference({7, 200'003, 3}, {0, 2}, DType::kFloat32, 0, 1));

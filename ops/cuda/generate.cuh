@@ -3,20 +3,12 @@
 #include <cstdint>
 #include <utility>
 
+#include "ops/cuda/vector.h"
 #include "rankwise/runtime/float16.h"
 #include "runtime/cuda/launch.cuh"
 
 // Lets each thread of a kernel write one aligned vector, wherever the output starts and ends.
 namespace rankwise::internal::gpu {
-
-inline constexpr int kVectorBytes = 16;
-
-// Moves as one access. It stays in registers only while every index is a constant.
-template <class T>
-struct alignas(kVectorBytes) Vector {
-  static constexpr int kLanes = kVectorBytes / sizeof(T);
-  T lanes[kLanes];
-};
 
 // {next(), next(), ...}, in that order.
 template <class T, class Next, int... kLane>
@@ -24,8 +16,8 @@ RANKWISE_HOST_DEVICE Vector<T> MakeVector(Next next, std::integer_sequence<int, 
   return {{(static_cast<void>(kLane), static_cast<T>(next()))...}};
 }
 
-// `Formula` gives element i as formula(i). It may also offer formula.VectorAt(i), a quicker way to
-// the vector that starts there.
+// `Formula` gives element i as formula(i). It may also offer formula.TryVectorAt(i, vector), a
+// quicker way to the vector that starts there, which returns false where it does not apply.
 template <class T, class Formula>
 struct Generate {
   static constexpr int kLanes = Vector<T>::kLanes;
@@ -39,23 +31,25 @@ struct Generate {
   RANKWISE_HOST_DEVICE void operator()(int64_t thread) const {
     const int64_t begin = thread * kLanes - lead;
     const int64_t end = begin + kLanes;
-    if (begin >= 0 && end <= count) {
+    Vector<uint32_t> vector;
+    if (begin >= 0 && end <= count && TryVectorAt(first + begin, vector)) {
       // As one integer: nvcc would merge a struct's last store with the loop's, and split the rest.
-      *reinterpret_cast<__uint128_t*>(output + begin) =
-          BitCast<__uint128_t>(VectorAt(first + begin));
+      *reinterpret_cast<__uint128_t*>(output + begin) = BitCast<__uint128_t>(vector);
       return;
     }
+#pragma unroll 1  // Few threads come here.
     for (int64_t i = begin < 0 ? 0 : begin; i < end && i < count; ++i) {
       output[i] = static_cast<T>(formula(first + i));
     }
   }
 
-  RANKWISE_HOST_DEVICE auto VectorAt(int64_t index) const {
-    if constexpr (requires { formula.VectorAt(index); }) {
-      return formula.VectorAt(index);
+  RANKWISE_HOST_DEVICE bool TryVectorAt(int64_t index, Vector<uint32_t>& vector) const {
+    if constexpr (requires { formula.TryVectorAt(index, vector); }) {
+      return formula.TryVectorAt(index, vector);
     } else {
-      return MakeVector<T>([&] { return formula(index++); },
-                           std::make_integer_sequence<int, kLanes>());
+      vector = BitCast<Vector<uint32_t>>(MakeVector<T>([&] { return formula(index++); },
+                                                       std::make_integer_sequence<int, kLanes>()));
+      return true;
     }
   }
 };
