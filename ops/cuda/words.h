@@ -95,13 +95,13 @@ constexpr int ReversedSource(int unit, int group, int bytes, int to) {
   return to - to % group + (group - unit) - to % group / unit * unit + to % unit;
 }
 
-// The word made of the four bytes at these places.
+// The word made of the four bytes at these places. One instruction can pick from two words.
 template <int k0, int k1, int k2, int k3, int kBytes>
 RANKWISE_HOST_DEVICE uint32_t WordOf(const Words<kBytes>& words) {
   constexpr int kLow = std::min({k0, k1, k2, k3}) / 4;
   constexpr int kHigh = std::max({k0, k1, k2, k3}) / 4;
-  constexpr auto kInEither = [](int byte) { return byte / 4 == kLow || byte / 4 == kHigh; };
-  if constexpr (kInEither(k0) && kInEither(k1) && kInEither(k2) && kInEither(k3)) {
+  constexpr auto kBetween = [](int byte) { return byte / 4 != kLow && byte < 4 * kHigh; };
+  if constexpr (!kBetween(k0) && !kBetween(k1) && !kBetween(k2) && !kBetween(k3)) {
     constexpr auto kPick = [](int byte) { return byte % 4 + (byte / 4 == kLow ? 0 : 4); };
     constexpr int kPicks = kPick(k0) | kPick(k1) << 4 | kPick(k2) << 8 | kPick(k3) << 12;
     return kPicks == 0x3210 ? words.at[kLow] : PickBytes(words.at[kLow], words.at[kHigh], kPicks);
