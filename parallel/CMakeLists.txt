@@ -12,16 +12,17 @@ rankwise_sources(
          health/waiter.cc
          interop/interop.cc
          job/deadline.cc job/group_maker.cc job/job.cc job/job_state.cc job/last_meeting.cc
-         job/leave.cc job/placement.cc job/process_exit.cc job/single_card.cc job/startup.cc
+         job/leave.cc job/nccl_variables.cc job/placement.cc job/process_exit.cc job/startup.cc
          job/outputs/job_outputs.cc job/outputs/layout.cc job/outputs/summary.cc
          order/call_lane.cc order/callbacks.cc order/lane.cc order/transfer_lane.cc
          training/agreement.cc training/bucket.cc training/gradient_buckets.cc training/replicas.cc
          training/sampler.cc training/sampler_state.cc training/values.cc
          transport/exchange.cc transport/tags.cc
          transport/mpi/mpi_library.cc transport/mpi/mpi_request.cc transport/mpi/mpi_transport.cc
-  CUDA gpu/call_tracker.cc gpu/nccl_backend.cc gpu/nccl_calls.cc gpu/nccl_comm.cc gpu/nccl_lane.cc
-       gpu/reduction_chunks.cc gpu/reduction_recipe.cc
-  KERNELS gpu/reduction_kernels.cu
+  CUDA gpu/call_order.cc gpu/call_tracker.cc gpu/connections.cc gpu/nccl_backend.cc
+       gpu/nccl_calls.cc gpu/nccl_comm.cc gpu/nccl_lane.cc gpu/nccl_lane_issue.cc gpu/nccl_memory.cc
+       gpu/pair_lanes.cc gpu/reduction_chunks.cc gpu/reduction_recipe.cc gpu/tally.cc
+  KERNELS gpu/hold_kernels.cu gpu/reduction_kernels.cu
           training/kernels.cu
   NO_CUDA gpu/no_cuda.cc
           training/no_cuda.cc)

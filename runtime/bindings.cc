@@ -11,6 +11,8 @@ bool IsLaunched() { return internal::FindLauncher().has_value(); }
 
 void RequireAccess(const ConstTensorView& tensor) { internal::RequireAccess(tensor); }
 
+uint64_t CaptureOf(Stream stream) { return internal::gpu::CaptureOf(stream); }
+
 void OrderStreams(Stream first, Stream second) {
   internal::gpu::Bind();
   internal::gpu::Order(first, second);

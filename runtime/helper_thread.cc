@@ -23,12 +23,10 @@ bool HelperThread::Sleep(Clock::duration duration) {
   return !stopping_;
 }
 
-bool HelperThread::Idle(const std::function<bool()>& has_work) {
-  constexpr auto kNap = std::chrono::microseconds(400);
-  constexpr int kNaps = 25;
-  for (int nap = 0; nap < kNaps && idle_is_fresh_; ++nap) {
+bool HelperThread::Idle(const std::function<bool()>& has_work, Naps naps) {
+  for (int nap = 0; nap < naps.count && idle_is_fresh_; ++nap) {
     if (has_work()) return true;
-    if (!Sleep(kNap)) return false;
+    if (!Sleep(naps.length)) return false;
   }
   needs_waking_ = true;
   const bool running = has_work() || Sleep(std::chrono::hours(1));

@@ -22,9 +22,14 @@ class HelperThread {
 
   // For the body. Both return early on Wake(), and return false once the thread is to stop.
   bool Sleep(Clock::duration duration);
-  // Waits for more work. Soon after the last, it only naps and then looks
-  // again by itself, which spares a busy producer a system call for each piece of work.
-  bool Idle(const std::function<bool()>& has_work);
+  // Waits for more work. Soon after the last, it only naps and then looks again by itself, which
+  // spares a busy producer a system call for each piece of work.
+  struct Naps {
+    Clock::duration length;
+    int count;
+  };
+  bool Idle(const std::function<bool()>& has_work,
+            Naps naps = {std::chrono::microseconds(400), 25});
 
   // For a producer that has just published work with a sequentially consistent store.
   void Announce() {

@@ -66,8 +66,10 @@ int main() {
   if (job.size() != 2 || job.devices().host_count() != 1)
     throw rw::ValueError("this takes two ranks on one host");
   if (job.location() == rw::Location::kGpu) {
-    const double check = GpuCheckMicroseconds(world);
-    if (job.rank() == 0) fmt::print("{{\"gpu_check_us\": {}}}\n", check);
+    const std::vector<double> times = GpuCallMicroseconds(world);
+    if (job.rank() != 0) return 0;
+    fmt::print("{{\"nccl_us\": {}, \"tensor_us\": {}, \"borrowed_us\": {}, \"async_us\": {}}}\n",
+               times[0], times[1], times[2], times[3]);
     return 0;
   }
 

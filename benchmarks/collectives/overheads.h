@@ -35,6 +35,6 @@ inline std::vector<double> Race(
   return medians;
 }
 
-// The caller's time for handing a call on the GPU to the background check. It involves no CUDA
-// call, so a simulated GPU gives the true figure. The event that each call records is not in it.
-double GpuCheckMicroseconds(const rankwise::Communicator& world);
+// The caller's time for a small AllReduce on the GPU: through NCCL alone, and through Rankwise on a
+// Tensor, on borrowed memory, and asynchronously with a Wait().
+std::vector<double> GpuCallMicroseconds(const rankwise::Communicator& world);

@@ -1,25 +1,23 @@
-#include "benchmarks/collectives/overheads.h"
-#include "parallel/call/prepare_calls.h"
-#include "parallel/gpu/call_tracker.h"
-#include "parallel/group/group_state.h"
+#include <cuda_runtime_api.h>
+#include <nccl.h>
 
-double GpuCheckMicroseconds(const rankwise::Communicator& world) {
-  namespace internal = rankwise::internal;
-  const auto tensor = rankwise::Tensor::Empty({2}, rankwise::DType::kFloat32);
-  internal::CallTracker tracker(world.state().status().health(), /*check_in_background=*/true);
-  const auto checks = std::static_pointer_cast<internal::CallLane>(world.state().cpu_lane());
-  const auto check = [&] {
-    internal::CallData call = {.input = tensor,
-                               .output = tensor,
-                               .signature = {.kind = internal::CallKind::kAllReduce},
-                               .site = rankwise::CallSite::Here(),
-                               .stream = {}};
-    internal::PrepareCalls({&call, 1}, {world.name(), world.rank(), world.size()});
-    if (!tracker.HasRoom()) tracker.AwaitRoom([] {});
-    tracker.Begin(checks, {&call, 1}, /*captured=*/true);
-    tracker.End({});
+#include "benchmarks/collectives/overheads.h"
+#include "rankwise/parallel/interop.h"
+
+namespace rw = rankwise;
+
+std::vector<double> GpuCallMicroseconds(const rw::Communicator& world) {
+  const rw::Tensor tensor = rw::Tensor::Zeros({2}, rw::DType::kFloat32);
+  void* const data = tensor.data();
+  const rw::TensorView borrowed(static_cast<float*>(data), {2}, rw::Location::kGpu);
+  ncclComm_t comm = rw::RawNcclComm(world);
+  const auto raw = [&] {
+    if (ncclAllReduce(data, data, 2, ncclFloat32, ncclSum, comm, nullptr) != ncclSuccess)
+      throw rw::RuntimeError("ncclAllReduce failed");
   };
-  const double time = Race(world, 500, {check}).front();
-  tracker.Stop();
-  return time;
+  // A turn is short enough for CUDA's queue, and starts with the GPU idle.
+  return Race(world, 200,
+              {raw, [&] { world.AllReduce(tensor); }, [&] { world.AllReduce(borrowed); },
+               [&] { world.AllReduceAsync(tensor).Wait(); }},
+              [](size_t /*contestant*/) { rw::Synchronize(); });
 }

@@ -1,3 +1,3 @@
 #include "benchmarks/collectives/overheads.h"
 
-double GpuCheckMicroseconds(const rankwise::Communicator& /*world*/) { return 0; }
+std::vector<double> GpuCallMicroseconds(const rankwise::Communicator& /*world*/) { return {}; }

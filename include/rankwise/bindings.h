@@ -12,6 +12,9 @@ RANKWISE_API bool IsLaunched();
 // Throws if this process may not touch the tensor's memory, as in a forked child.
 RANKWISE_API void RequireAccess(const ConstTensorView& tensor);
 
+// Identifies the CUDA graph capture that `stream` is in; 0 if none.
+RANKWISE_API uint64_t CaptureOf(Stream stream);
+
 // Makes later work on `second` wait for the work so far on `first`.
 RANKWISE_API void OrderStreams(Stream first, Stream second);
 

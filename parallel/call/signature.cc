@@ -25,11 +25,13 @@ CallRecord::CallRecord(const Signature& call, CallSite site) : signature(call), 
 }
 
 std::string Describe(const Signature& call) {
+  if (IsTransfer(call.kind) && call.batch == kFirstContact)
+    return fmt::format("the first GPU transfer with peer {}", call.root);
   std::vector<std::string> arguments;
   if (IsReduction(call.kind)) arguments.emplace_back(Name(call.op));
   if (call.kind != CallKind::kBarrier && call.kind < CallKind::kNewGroup) {
     arguments.push_back(fmt::format("{}[{}]{}", Name(call.dtype),
-                                    call.table_hash != 0 ? "uneven" : std::to_string(call.count),
+                                    IsUneven(call) ? "uneven" : std::to_string(call.count),
                                     call.location == Location::kGpu ? " on GPU" : ""));
   }
   if (HasRoot(call.kind)) arguments.push_back(fmt::format("root {}", call.root));
@@ -37,6 +39,11 @@ std::string Describe(const Signature& call) {
   if (call.tag != 0) {
     arguments.push_back(
         fmt::format("{} {}", IsTransfer(call.kind) ? "tag" : "gradient bucket", call.tag));
+  }
+  if (call.registered != 0) {
+    const bool has_place = call.table_hash != 0 && !IsUneven(call);
+    arguments.push_back(has_place ? fmt::format("registered at place {:04x}", call.table_hash >> 48)
+                                  : "registered");
   }
   if (call.captured != 0) arguments.emplace_back("captured");
   if (call.batch > 1) arguments.push_back(fmt::format("in a batch of {}", uint32_t{call.batch}));

@@ -23,6 +23,11 @@ constexpr bool HasRoot(CallKind kind) {
 }
 std::string_view Name(CallKind kind);
 
+constexpr bool IsUneven(const Signature& call) { return call.count == 0 && call.table_hash != 0; }
+
+// As a transfer's `batch`, it marks one by which two ranks set up their transfers on the GPU.
+inline constexpr uint32_t kFirstContact = 0;
+
 // Folds `value` into a hash.
 constexpr uint64_t Mix(uint64_t hash, uint64_t value) {
   hash = (hash ^ value) * 0x9e3779b97f4a7c15;
@@ -33,7 +38,8 @@ constexpr uint64_t Mix(uint64_t hash, uint64_t value) {
 // Equal for calls that belong together, such as a Send and its Recv.
 constexpr uint64_t Hash(const Signature& call) {
   const auto bits = [](auto field, int shift) { return static_cast<uint64_t>(field) << shift; };
-  uint64_t fields = bits(call.dtype, 0) | bits(call.location, 4) | bits(call.captured, 63);
+  uint64_t fields = bits(call.dtype, 0) | bits(call.location, 4) | bits(call.registered, 62) |
+                    bits(call.captured, 63);
   if (!IsTransfer(call.kind)) {
     fields |=
         bits(call.op, 5) | bits(call.kind, 8) | bits(call.batch, 12) | bits(call.root + 1, 32);

@@ -1,19 +1,16 @@
 #include "parallel/gpu/nccl_backend.h"
 
-#include "parallel/gpu/nccl_calls.h"
-#include "parallel/health/call_error.h"
-#include "runtime/cuda/device_storage.h"
+#include "parallel/gpu/pair_lanes.h"
+#include "rankwise/context/context.h"
+#include "runtime/cpu/cores.h"
 #include "runtime/running_time.h"
 
 namespace rankwise::internal {
 namespace {
 
-template <class Visit>
-void ForEachView(std::span<const CallData> calls, const Visit& visit) {
-  for (const CallData& call : calls) {
-    visit(call.output);
-    if (call.input.data() != call.output.data()) visit(call.input);
-  }
+CallTracker::Checker ChooseChecker(bool in_background) {
+  if (!in_background) return CallTracker::Checker::kNone;
+  return HasCoreToSpare() ? CallTracker::Checker::kPolling : CallTracker::Checker::kNapping;
 }
 
 }  // namespace
@@ -28,7 +25,10 @@ std::shared_ptr<GpuBackend> GpuBackend::Create(std::shared_ptr<Health> health,
 
 NcclBackend::NcclBackend(std::shared_ptr<Health> health, bool check_in_background)
     : health_(std::move(health)),
-      tracker_(*health_, check_in_background),
+      checker_(ChooseChecker(check_in_background)),
+      holds_streams_(GetContext().hold_streams),
+      failure_(*health_, [this] { return GroupsInFlight(); }),
+      order_(FindLaunchOrder()),
       poller_(std::make_unique<HelperThread>("rankwise-gpu",
                                              [this](HelperThread& thread) { Poll(thread); })) {}
 
@@ -39,148 +39,124 @@ GpuBackend::GroupId NcclBackend::NewGroupId() {
   return std::bit_cast<GroupId>(id);
 }
 
-std::shared_ptr<GpuLane> NcclBackend::Join(const GroupId& id, std::shared_ptr<CallLane> checks) {
+std::shared_ptr<NcclComm> NcclBackend::Connect(const GroupId& id, int rank, int size,
+                                               const GpuSettings& settings) {
   gpu::Bind();
-  const GroupStatus& group = checks->status();
-  std::shared_ptr<NcclComm> comm;
-  if (const int size = group.members().size(); size > 1) {
-    comm = std::make_shared<NcclComm>(std::bit_cast<ncclUniqueId>(id), group.rank(), size);
-    const Lock lock(issue_mutex_);
-    comms_.push_back(comm);
+  auto comm = std::make_shared<NcclComm>(std::bit_cast<ncclUniqueId>(id), rank, size, settings);
+  Own(comm);
+  return comm;
+}
+
+void NcclBackend::Own(std::shared_ptr<NcclComm> comm) {
+  const Lock lock(mutex_);
+  comms_.push_back(std::move(comm));
+}
+
+std::shared_ptr<NcclLane> NcclBackend::AddLane(std::shared_ptr<Lane> checks,
+                                               std::shared_ptr<NcclComm> comm,
+                                               const GpuSettings& settings, NcclLane::Role role) {
+  gpu::Bind();
+  auto lane = std::make_shared<NcclLane>(shared_from_this(), std::move(checks), std::move(comm),
+                                         settings, role);
+  const Lock lock(mutex_);
+  return lanes_.emplace_back(std::move(lane));
+}
+
+std::shared_ptr<GpuLane> NcclBackend::NewPairLanes(std::shared_ptr<TransferLane> checks,
+                                                   const GpuSettings& settings) {
+  return std::make_shared<PairLanes>(shared_from_this(), std::move(checks), settings);
+}
+
+NcclBackend::Lanes NcclBackend::lanes() const {
+  const Lock lock(mutex_);
+  return lanes_;
+}
+
+GpuFailure::Groups NcclBackend::GroupsInFlight() const {
+  std::set<std::shared_ptr<GroupStatus>> groups;
+  for (const std::shared_ptr<NcclLane>& lane : lanes()) {
+    if (lane->tracker().HasUnfinishedCalls()) groups.insert(lane->shared_status());
   }
-  return std::make_shared<NcclLane>(shared_from_this(), std::move(checks), std::move(comm));
+  return {groups.begin(), groups.end()};
+}
+
+bool NcclBackend::Remove(const NcclLane& lane, bool captured) {
+  // An abort that is stuck keeps the issue lock for good.
+  std::unique_lock<std::mutex> issuing(issue_mutex_, std::defer_lock);
+  for (Backoff backoff(Backoff::Style::kSleep); !issuing.try_lock() && !aborting_;) backoff.Pause();
+  const bool destroys = lane.comm() && !aborting_ && !failure_.has_happened();
+  try {
+    if (destroys && !captured) lane.comm()->Deregister(nullptr);
+  } catch (const Error& error) {
+    Log(error.what());
+  }
+  const Lock lock(mutex_);
+  std::erase_if(lanes_, [&](const auto& open) { return open.get() == &lane; });
+  if (destroys) Destroy(lane.comm(), captured);
+  return issuing.owns_lock();
 }
 
 // Destroying waits for the other members, so each communicator gets a thread, and ranks may choose
 // different orders.
-void NcclBackend::Destroy(const NcclLane::Resources& lane) {
+void NcclBackend::Destroy(const std::shared_ptr<NcclComm>& comm, bool captured) {
   // At the job's end, a graph that is still alive would keep the thread for ever.
-  if (!lane.comm || aborting_ || (stopped_ && lane.captured)) return;
-  const Lock lock(issue_mutex_);
-  if (std::erase(comms_, lane.comm) == 0) return;
-  std::list<DetachableThread>& threads = lane.captured ? destroying_captured_ : destroying_;
+  if (std::erase(comms_, comm) == 0 || (stopped_ && captured)) return;
+  std::list<DetachableThread>& threads = captured ? destroying_captured_ : destroying_;
   threads.remove_if(std::mem_fn(&DetachableThread::done));
-  threads.emplace_back([comm = lane.comm] { comm->Destroy(); });
+  threads.emplace_back([comm] { comm->Destroy(); });
 }
 
 void NcclBackend::AwaitDestroyed() {
-  for (Backoff backoff(Backoff::Style::kSleep);; backoff.Pause()) {
-    const Lock lock(issue_mutex_);
+  Lock lock(mutex_);
+  // A split may have made one for a group that then could not be made.
+  while (!comms_.empty()) Destroy(std::shared_ptr(comms_.back()), /*captured=*/false);
+  for (Backoff backoff(Backoff::Style::kSleep); !destroying_.empty();) {
     destroying_.remove_if(std::mem_fn(&DetachableThread::done));
-    if (destroying_.empty()) return;
+    lock.unlock();
+    backoff.Pause();
+    lock.lock();
   }
-}
-
-// Once a call has begun, the peers count on it, so any error fails it for them too.
-template <class Step>
-void NcclBackend::LaunchOrFail(const NcclLane::Use& lane, const CallData& call, const Step& step) {
+  lock.unlock();
   try {
-    step();
-  } catch (const Error& error) {
-    // NCCL may have tripped over a mismatch or a lost peer, which explain more than its own error.
-    GroupStatus& group = lane.checks()->status();
-    const CallError cause(group, call.signature, error);
-    HurryChecks();
-    PollUntil(*health_, &group, kNoDemand, [&] { return cause.FailGroup(); });
-    tracker_.Fail(lane.checks()->shared_status());
-    ThrowFailure();
+    TrimMemoryIfQuiet();
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): CUDA may be unloading.
   }
 }
 
-uint64_t NcclBackend::Enqueue(const NcclLane::Use& lane, std::span<CallData> calls, Stream stream,
-                              bool on_own_stream, Observation* observation) {
-  NcclLane::Resources& resources = lane.resources();
-  const GroupStatus& group = lane.checks()->status();
-  gpu::Bind();
-  ForEachView(calls, gpu::RequireOnDevice);
-  const uint64_t capture = gpu::CaptureId(stream);
-  for (CallData& call : calls) call.signature.captured = capture != 0 ? 1 : 0;
-
+std::shared_ptr<Storage> NcclBackend::Allocate(int64_t bytes, Stream stream, NcclComm* comm) {
+  constexpr int64_t kMostKeptBytes = 256 << 20;
+  if (comm == nullptr) {
+    if (std::shared_ptr<Storage> storage = memory_->Reuse(bytes, stream)) return storage;
+  }
+  TrimMemoryIfQuiet();
+  if (comm == nullptr) {
+    if (memory_->kept_bytes() > kMostKeptBytes) return nullptr;
+    return memory_->Allocate(bytes, stream, /*for_registering=*/false);
+  }
+  std::shared_ptr<Storage> storage = memory_->Allocate(bytes, stream, /*for_registering=*/true);
   const Lock lock(issue_mutex_);
   ThrowIfFailed();
-  if (on_own_stream) {
-    handover_.Record(stream);
-    stream = resources.stream;
-    handover_.Precede(stream);
-  }
-  const uint64_t stream_id = OrderAfterLastCall(stream, capture);
-  ForEachView(calls, [&](const ConstTensorView& view) { gpu::BeginUse(view, stream); });
+  const gpu::RelaxedCapture relaxed;
+  comm->Register(storage->data(), bytes);
+  return storage;
+}
 
-  uint64_t number = 0;
-  {  // What these two enqueue as they end is part of the call, so it comes before the events.
-    const Observation::Scope observed(observation, stream);
-    const NcclCalls launch(calls, resources.comm.get(), group.rank(), group.members().size(),
-                           stream);
-    number = Begin(lane, calls, capture != 0);
-    if (resources.MayConnect(calls) && !tracker_.AwaitCheck(number)) ThrowFailure();
-    LaunchOrFail(lane, calls.front(), [&] { launch.Launch(); });
-  }
-  LaunchOrFail(lane, calls.front(), [&]() RW_REQUIRES(issue_mutex_) {
-    ForEachView(calls, [&](const ConstTensorView& view) { gpu::EndUse(view, stream); });
-    if (capture != 0) {
-      resources.captured = true;
-      resources.last_captured_call.Record(stream);
-      last_captured_call_.Record(stream);
-      last_capture_ = capture;
-      last_captured_ = number;
+// Freeing may wait for the whole GPU, and so for the peers of any call in flight.
+void NcclBackend::TrimMemoryIfQuiet() {
+  if (memory_->kept_bytes() == 0 || !issue_mutex_.try_lock()) return;
+  const Lock lock(issue_mutex_, std::adopt_lock);
+  const Lanes open = lanes();
+  for (const std::shared_ptr<NcclLane>& lane : open) lane->tracker().Poll();
+  if (failure_.has_happened() || !GroupsInFlight().empty()) return;
+  memory_->Trim([&](const void* data) {
+    for (const std::shared_ptr<NcclLane>& lane : open) {
+      if (lane->comm()) lane->comm()->Deregister(data);
     }
-    tracker_.End(stream);
   });
-  last_stream_ = stream_id;
-  if (capture == 0) lane.NoteIssued(number);
-  return number;
 }
 
-void NcclBackend::Replay(std::span<const CapturedCalls> captured, Stream stream,
-                         const std::function<void()>& launch) {
-  std::list<NcclLane::Use> lanes;
-  for (const auto& [lane, calls] : captured) {
-    lanes.emplace_back(static_cast<NcclLane&>(*lane));
-    if (lane->status().failed()) lane->status().ThrowFailure();
-    lane->status().NoteCaller();
-  }
-  gpu::Bind();
-  const Lock lock(issue_mutex_);
-  ThrowIfFailed();
-  const uint64_t stream_id = OrderAfterLastCall(stream, /*capture=*/0);
-  // Only the last call has an event, which marks the end of the whole graph.
-  auto lane = lanes.begin();
-  for (const CapturedCalls& earlier : captured.first(captured.size() - 1)) {
-    Begin(*lane++, earlier.calls, /*captured=*/true);
-    tracker_.End(stream);
-  }
-  const uint64_t number = Begin(*lane, captured.back().calls, /*captured=*/false);
-  LaunchOrFail(*lane, captured.back().calls.front(), [&] {
-    launch();
-    tracker_.End(stream);
-  });
-  last_stream_ = stream_id;
-  for (const NcclLane::Use& used : lanes) used.NoteIssued(number);
-}
-
-// Kernels of different communicators deadlock if ranks' GPUs start them in different orders, so
-// each call waits for the one before. No dependency may cross a capture's edge. Returns the id of
-// the stream that the latest eager call will then be on.
-uint64_t NcclBackend::OrderAfterLastCall(Stream stream, uint64_t capture) {
-  if (capture != 0) {
-    if (capture == last_capture_) last_captured_call_.Precede(stream);
-    return last_stream_;
-  }
-  // A handle will not do: it may be a new stream's, or stand for each thread's own.
-  unsigned long long id = 0;
-  gpu::Check(cudaStreamGetId(stream.handle(), &id), "cudaStreamGetId");
-  if (id != last_stream_) tracker_.Order(tracker_.last_eager(), stream);
-  return id;
-}
-
-uint64_t NcclBackend::Begin(const NcclLane::Use& lane, std::span<const CallData> calls,
-                            bool captured) {
-  // While this thread holds the issue lock, the poller cannot look for NCCL's errors.
-  if (!tracker_.HasRoom())
-    tracker_.AwaitRoom([this]() RW_REQUIRES(issue_mutex_) { ThrowNcclErrors(); });
-  const std::optional<uint64_t> number = tracker_.Begin(lane.checks(), calls, captured);
-  if (!number) ThrowFailure();
-  return *number;
+void NcclBackend::HurryChecks() {
+  for (const std::shared_ptr<NcclLane>& lane : lanes()) lane->Hurry();
 }
 
 void NcclBackend::AwaitStream(const std::function<bool()>& is_idle) {
@@ -189,21 +165,49 @@ void NcclBackend::AwaitStream(const std::function<bool()>& is_idle) {
     ThrowIfFailed();
     return is_idle();
   });
-  // Only a call that has finished can have written anything. A later one may wait for a peer that
-  // is waiting for this thread.
-  const uint64_t needed = std::max<uint64_t>(tracker_.Poll(), last_captured_);
-  PollUntil(*health_, nullptr, {}, [&] {
-    ThrowIfFailed();
-    return tracker_.verified() >= needed;
-  });
+  for (const std::shared_ptr<NcclLane>& lane : lanes()) {
+    // Only a call that has finished can have written anything. A later one may wait for a peer that
+    // is waiting for this thread, and so may an open send that NCCL has buffered.
+    CallTracker& tracker = lane->tracker();
+    const uint64_t needed =
+        std::min(tracker.Poll(), lane->status().overlaps() ? tracker.awaited() : UINT64_MAX);
+    PollUntil(*health_, &lane->status(), kNoDemand, [&] {
+      ThrowIfFailed();
+      return tracker.verified() >= needed;
+    });
+  }
 }
 
-void NcclBackend::ThrowNcclErrors() {
-  for (const std::shared_ptr<NcclComm>& comm : comms_) comm->ThrowIfAsyncError();
+void NcclBackend::LookForErrors() {
+  for (const std::shared_ptr<NcclLane>& lane : lanes()) {
+    CallTracker& tracker = lane->tracker();
+    tracker.Poll();
+    if (!lane->comm() || !tracker.HasUnfinishedCalls() || failure_.has_happened() || aborting_)
+      continue;
+    try {
+      gpu::Bind();
+      const gpu::RelaxedCapture relaxed;
+      lane->comm()->ThrowIfAsyncError();
+    } catch (const Error& error) {
+      tracker.Fail(error);
+    }
+  }
 }
 
-void NcclBackend::ServeCallbacks(const std::shared_ptr<NcclLane>& lane) {
-  HurryChecks();
+// The monitor sees one call for each group, so of a group's pairs it gets the oldest.
+void NcclBackend::ShowUnfinishedCalls() const {
+  std::map<std::shared_ptr<GroupStatus>, std::optional<Wait>> oldest;
+  for (const std::shared_ptr<NcclLane>& lane : lanes()) {
+    lane->tracker().Poll();
+    std::optional<Wait>& known = oldest[lane->shared_status()];
+    const std::optional<Wait> wait = lane->tracker().OldestUnfinished();
+    if (wait && (!known || wait->call.started < known->call.started)) known = wait;
+  }
+  for (auto& [group, wait] : oldest) group->SetGpuWait(std::move(wait));
+}
+
+void NcclBackend::ServeCallbacks(const std::shared_ptr<GpuLane>& lane) {
+  lane->Hurry();
   const Lock lock(poller_mutex_);
   if (!poller_) return;
   lanes_with_callbacks_.insert(lane);
@@ -217,19 +221,17 @@ void NcclBackend::Poll(HelperThread& thread) {
   for (bool has_callbacks = false; thread.Sleep(has_callbacks ? kTickForCallbacks : kTick);) {
     if (Clock::now() >= next_look) {
       next_look = Clock::now() + kTick;
-      tracker_.LookForErrors([this] {
-        if (!issue_mutex_.try_lock()) return;
+      if (issue_mutex_.try_lock()) {
         const Lock lock(issue_mutex_, std::adopt_lock);
-        ThrowNcclErrors();
-      });
-      tracker_.ShowOldest();
+        LookForErrors();
+      }
+      ShowUnfinishedCalls();
       // The program may have got the error from a call on the CPU.
-      if (const GroupStatus* group = tracker_.failed_group(); group && group->incident().told)
-        StartAbort();
+      if (failure_.has_happened() && failure_.group().incident().told) StartAbort();
     }
     const Lock lock(poller_mutex_);
     std::erase_if(lanes_with_callbacks_,
-                  [](const auto& lane) { return !lane->SubmitCallbacksInOrder(); });
+                  [](const auto& lane) { return !lane->SubmitEndedCallbacks(); });
     has_callbacks = !lanes_with_callbacks_.empty();
   }
 }
@@ -237,7 +239,7 @@ void NcclBackend::Poll(HelperThread& thread) {
 // Aborting releases the streams over garbage, so it waits until the program is being told.
 void NcclBackend::ThrowFailure() {
   if (!stopped_) StartAbort();
-  tracker_.failed_group()->ThrowFailure();
+  failure_.group().ThrowFailure();
 }
 
 void NcclBackend::StartAbort() {
@@ -247,8 +249,12 @@ void NcclBackend::StartAbort() {
       const auto stall = self->health_->record().BeginStall("NCCL's abort is stuck");
       // It may also release the peers' kernels, so they must have heard of the failure first.
       self->health_->notifier().AwaitAcknowledgements();
-      const Lock lock(self->issue_mutex_);  // No thread may be inside NCCL.
-      NcclComm::AbortAll(std::exchange(self->comms_, {}));
+      self->tallies_.ReleaseHolds();           // NCCL waits for the GPU as it frees its memory.
+      const Lock issuing(self->issue_mutex_);  // No thread may be inside NCCL.
+      Lock lock(self->mutex_);
+      const std::vector<std::shared_ptr<NcclComm>> comms = std::exchange(self->comms_, {});
+      lock.unlock();
+      NcclComm::AbortAll(comms);
     });
   });
 }
@@ -261,7 +267,6 @@ void NcclBackend::Stop(bool failed) {
   lanes_with_callbacks_.clear();
   lock.unlock();
   poller.reset();
-  tracker_.Stop();
   stopped_ = true;
   if (!failed) return;
   StartAbort();

@@ -8,83 +8,113 @@
 #include <set>
 #include <vector>
 
-#include "parallel/gpu/call_tracker.h"
 #include "parallel/gpu/detachable_thread.h"
 #include "parallel/gpu/nccl_lane.h"
+#include "parallel/gpu/nccl_memory.h"
 #include "runtime/gpu.h"
 
 namespace rankwise::internal {
 
-// The order of all groups' calls on their streams, and the life of NCCL's communicators.
+// What all lanes share: the order of their launches, the life of NCCL's communicators, the poller
+// that watches the GPU, and the abort.
 class NcclBackend final : public GpuBackend,
                           public gpu::StreamVerifier,
                           public std::enable_shared_from_this<NcclBackend> {
  public:
+  using Lanes = std::vector<std::shared_ptr<NcclLane>>;
+
   NcclBackend(std::shared_ptr<Health> health, bool check_in_background);
 
   GroupId NewGroupId() override;
-  std::shared_ptr<GpuLane> Join(const GroupId& id, std::shared_ptr<CallLane> checks) override;
-  void Replay(std::span<const CapturedCalls> captured, Stream stream,
-              const std::function<void()>& launch) override;
-  void HurryChecks() override { tracker_.Hurry(); }
+  std::shared_ptr<NcclComm> Connect(const GroupId& id, int rank, int size,
+                                    const GpuSettings& settings) override;
+  std::shared_ptr<OrderedGpuLane> NewLane(std::shared_ptr<CallLane> checks,
+                                          std::shared_ptr<NcclComm> comm,
+                                          const GpuSettings& settings) override {
+    return AddLane(std::move(checks), std::move(comm), settings, NcclLane::Role::kMember);
+  }
+  std::shared_ptr<GpuLane> NewPairLanes(std::shared_ptr<TransferLane> checks,
+                                        const GpuSettings& settings) override;
+  void Replay(std::span<const LaneCalls> captured, Stream stream,
+              const std::function<void()>& launch) override {
+    NcclLane::Replay(*this, captured, stream, launch);
+  }
+  void HurryChecks() override;
   void Stop(bool failed) override;
   void AwaitDestroyed() override;
 
   void AwaitStream(const std::function<bool()>& is_idle) override;
 
   // The rest is for the lanes.
-  CallTracker& tracker() { return tracker_; }
+  GpuFailure& failure() { return failure_; }
+  CallOrder& order() { return order_; }
+  Tallies& tallies() { return tallies_; }
   bool stopped() const { return stopped_; }
+  bool holds_streams() const { return holds_streams_; }
+  bool checks_in_background() const { return checker_ != CallTracker::Checker::kNone; }
+  CallTracker::Checker checker_for(bool has_peers) const {
+    return has_peers ? checker_ : CallTracker::Checker::kNone;
+  }
 
-  // Returns the call's number.
-  uint64_t Enqueue(const NcclLane::Use& lane, std::span<CallData> calls, Stream stream,
-                   bool on_own_stream, Observation* observation);
+  // Whoever calls NCCL holds this, since that allows no parallel launches on one device.
+  Mutex& issue_mutex() { return issue_mutex_; }
+  // With the issue lock. Fails a lane whose calls are unfinished and whose communicator has an
+  // error.
+  void LookForErrors();
 
-  // Frees a communicator whose calls have ended, without waiting for its other members.
-  void Destroy(const NcclLane::Resources& lane);
+  // The backend aborts the communicators that it owns if the job fails.
+  void Own(std::shared_ptr<NcclComm> comm);
+
+  std::shared_ptr<NcclLane> AddLane(std::shared_ptr<Lane> checks, std::shared_ptr<NcclComm> comm,
+                                    const GpuSettings& settings, NcclLane::Role role);
+  Lanes lanes() const;  // The open ones.
+  // For a lane whose calls have ended. Frees its communicator without waiting for the other
+  // members. Returns false if a thread that is issuing a call may still look at the lane.
+  bool Remove(const NcclLane& lane, bool captured);
+
+  // See OrderedGpuLane::Allocate(). The memory is registered with `comm`, unless that is null.
+  std::shared_ptr<Storage> Allocate(int64_t bytes, Stream stream, NcclComm* comm);
 
   // Has the poller submit the lane's callbacks, until none is left.
-  void ServeCallbacks(const std::shared_ptr<NcclLane>& lane);
+  void ServeCallbacks(const std::shared_ptr<GpuLane>& lane);
 
-  // Throws once a call on the GPU has failed, since all later ones wait behind it.
   void ThrowIfFailed() {
-    if (tracker_.failed_group() != nullptr) ThrowFailure();
+    if (failure_.has_happened()) ThrowFailure();
   }
   [[noreturn]] void ThrowFailure();
 
  private:
-  uint64_t OrderAfterLastCall(Stream stream, uint64_t capture) RW_REQUIRES(issue_mutex_);
-  uint64_t Begin(const NcclLane::Use& lane, std::span<const CallData> calls, bool captured)
-      RW_REQUIRES(issue_mutex_);
-  template <class Step>
-  void LaunchOrFail(const NcclLane::Use& lane, const CallData& call, const Step& step)
-      RW_REQUIRES(issue_mutex_);
-  void ThrowNcclErrors() RW_REQUIRES(issue_mutex_);
+  GpuFailure::Groups GroupsInFlight() const;
+  void Destroy(const std::shared_ptr<NcclComm>& comm, bool captured) RW_REQUIRES(mutex_);
+  void TrimMemoryIfQuiet();
   void Poll(HelperThread& thread);
+  void ShowUnfinishedCalls() const;
   void StartAbort();
 
   const std::shared_ptr<Health> health_;
+  const CallTracker::Checker checker_;
+  const bool holds_streams_;
+  GpuFailure failure_;
+  CallOrder order_;
+  Tallies tallies_;
+  const std::shared_ptr<NcclMemory> memory_ = std::make_shared<NcclMemory>();
   std::atomic<bool> stopped_ = false;
 
-  Mutex issue_mutex_;  // NCCL allows no parallel launches on one device.
-  std::vector<std::shared_ptr<NcclComm>> comms_ RW_GUARDED_BY(issue_mutex_);
-  gpu::Event handover_ RW_GUARDED_BY(issue_mutex_);
-  uint64_t last_stream_ RW_GUARDED_BY(issue_mutex_) = 0;
-  gpu::Event last_captured_call_ RW_GUARDED_BY(issue_mutex_);
-  uint64_t last_capture_ RW_GUARDED_BY(issue_mutex_) = 0;
-  std::list<DetachableThread> destroying_ RW_GUARDED_BY(issue_mutex_);
+  Mutex issue_mutex_;
+
+  mutable Mutex mutex_;
+  Lanes lanes_ RW_GUARDED_BY(mutex_);  // A lane leaves only under the issue lock.
+  std::vector<std::shared_ptr<NcclComm>> comms_ RW_GUARDED_BY(mutex_);
+  std::list<DetachableThread> destroying_ RW_GUARDED_BY(mutex_);
   // These wait for the program to destroy its graphs, so nobody waits for them.
-  std::list<DetachableThread> destroying_captured_ RW_GUARDED_BY(issue_mutex_);
-  std::atomic<uint64_t> last_captured_ = 0;
+  std::list<DetachableThread> destroying_captured_ RW_GUARDED_BY(mutex_);
 
   std::once_flag abort_once_;
   std::atomic<bool> aborting_ = false;
   std::optional<DetachableThread> abort_;
 
-  CallTracker tracker_;
-
   Mutex poller_mutex_;
-  std::set<std::shared_ptr<NcclLane>> lanes_with_callbacks_ RW_GUARDED_BY(poller_mutex_);
+  std::set<std::shared_ptr<GpuLane>> lanes_with_callbacks_ RW_GUARDED_BY(poller_mutex_);
   std::unique_ptr<HelperThread> poller_ RW_GUARDED_BY(poller_mutex_);  // Null once stopped.
 };
 

@@ -9,10 +9,7 @@ namespace rankwise::internal {
 namespace {
 
 // Whether NCCL has a single call for it.
-bool IsNative(const Collective& call) {
-  return !call.uneven() && (IsReduction(call.kind) || call.kind == CallKind::kBroadcast ||
-                            call.kind == CallKind::kAllGather);
-}
+bool IsNative(const Collective& call) { return !call.uneven() && !IsMadeOfTransfers(call); }
 
 }  // namespace
 

@@ -8,6 +8,12 @@
 
 namespace rankwise::internal {
 
+// Whether NCCL has no collective for it, so that it is put as sends and receives.
+inline bool IsMadeOfTransfers(const Collective& call) {
+  return !IsReduction(call.kind) && (call.uneven() || (call.kind != CallKind::kBroadcast &&
+                                                       call.kind != CallKind::kAllGather));
+}
+
 // Prepared calls, as NCCL's calls and kernels on one stream, under Rankwise's numeric contract.
 // Sums and data movement need neither a kernel nor scratch memory. Which calls NCCL gets, and
 // their sizes, depend only on the signatures and tables.

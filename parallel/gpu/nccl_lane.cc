@@ -2,83 +2,106 @@
 
 #include "context/log.h"
 #include "parallel/gpu/nccl_backend.h"
+#include "runtime/cuda/device_storage.h"
 
+// The life of a lane, and the questions about its calls. nccl_lane_issue.cc enqueues them.
 namespace rankwise::internal {
 
-bool NcclLane::Resources::MayConnect(std::span<const CallData> calls) {
-  bool first = false;
-  for (const CallData& call : calls) {
-    const Signature& signature = call.signature;
-    first |= patterns.insert({signature.kind, signature.root, signature.table_hash != 0}).second;
-  }
-  return first && comm;
+NcclLane::Use::Use(std::atomic<int>& users, const GroupStatus& group) : users_(users) {
+  ++users;
+  if (!group.closed()) return;
+  --users;
+  group.ThrowClosed();
 }
 
-NcclLane::Use::Use(NcclLane& lane) : lane_(lane) {
-  ++lane.users_;
-  if (!lane.status().closed()) return;
-  --lane.users_;
-  lane.status().ThrowClosed();
+NcclLane::Place NcclLane::Place::Of(Stream stream) {
+  const uint64_t capture = gpu::CaptureId(stream);
+  unsigned long long id = 0;
+  if (capture == 0) gpu::Check(cudaStreamGetId(stream.handle(), &id), "cudaStreamGetId");
+  return {stream, capture, capture == 0 ? id + 1 : 0};
 }
 
-NcclLane::NcclLane(std::shared_ptr<NcclBackend> backend, std::shared_ptr<CallLane> checks,
-                   std::shared_ptr<NcclComm> comm)
-    : GpuLane(checks->shared_status()), backend_(std::move(backend)), checks_(std::move(checks)) {
-  resources_.emplace(std::move(comm));
-}
-
-uint64_t NcclLane::Enqueue(std::span<CallData> calls, Stream stream, bool on_own_stream,
-                           Observation* observation) {
-  const uint64_t number = backend_->Enqueue(Use(*this), calls, stream, on_own_stream, observation);
-  return calls.front().signature.captured != 0 ? number | kCapturedBit : number;
-}
+NcclLane::NcclLane(std::shared_ptr<NcclBackend> backend, std::shared_ptr<Lane> checks,
+                   std::shared_ptr<NcclComm> comm, const GpuSettings& settings, Role role)
+    : OrderedGpuLane(checks->shared_status()),
+      backend_(std::move(backend)),
+      checks_(std::move(checks)),
+      comm_(std::move(comm)),
+      role_(role),
+      resources_(std::in_place, settings.high_priority),
+      tally_(backend_->tallies().Take(status().id())),
+      tracker_(checks_, tally_, backend_->failure(), backend_->checker_for(comm_ != nullptr)),
+      connections_(status().rank(), status().members().size()) {}
 
 void NcclLane::Run(std::span<CallData> calls, Stream stream,
                    std::unique_ptr<Observation> observation) {
-  Enqueue(calls, stream, /*on_own_stream=*/false, observation.get());
+  Enqueue({calls, stream, /*on_own_stream=*/false, observation.get()});
 }
 
 uint64_t NcclLane::Start(std::span<CallData> calls, Stream stream,
                          std::unique_ptr<Observation> observation) {
-  return Enqueue(calls, stream, /*on_own_stream=*/true, observation.get());
+  return Enqueue({calls, stream, /*on_own_stream=*/true, observation.get()});
+}
+
+uint64_t NcclLane::StartPart(std::span<CallData> calls, Stream stream, Observation* observation,
+                             const std::function<void(Stream)>& join) {
+  return Enqueue({calls, stream, /*on_own_stream=*/true, observation, &join});
+}
+
+std::vector<LaneCalls> NcclLane::Divide(std::span<const CallData> calls) {
+  return {{shared_from_this(), {calls.begin(), calls.end()}}};
 }
 
 Lane::Outcome NcclLane::Progress(uint64_t number) {
   if (IsCaptured(number)) Throw<RuntimeError>("a captured call completes only when its graph runs");
-  CallTracker& tracker = backend_->tracker();
-  if (tracker.IsComplete(number)) return Outcome::kComplete;
-  return tracker.failed_group() != nullptr ? Outcome::kFailed : Outcome::kPending;
+  if (tracker_.IsComplete(number)) return Outcome::kComplete;
+  return backend_->failure().has_happened() ? Outcome::kFailed : Outcome::kPending;
 }
 
 // A call that has failed runs on until NCCL is aborted.
 bool NcclLane::HoldsMemory(uint64_t number) {
-  return !IsCaptured(number) && !backend_->stopped() && !backend_->tracker().IsComplete(number);
+  return !IsCaptured(number) && !backend_->stopped() && !tracker_.IsComplete(number);
 }
 
 void NcclLane::ThrowFailure() { backend_->ThrowFailure(); }
 
-void NcclLane::Hurry() { backend_->HurryChecks(); }
-
 void NcclLane::Await(uint64_t number) {
-  const auto has_ended = [&] { return Progress(number) != Outcome::kPending; };
-  if (has_ended()) return;
-  Hurry();
-  PollUntil(status().health(), nullptr, {}, has_ended);
+  if (Progress(number) != Outcome::kPending) return;
+  tracker_.NoteAwaited(number);
+  PollUntil(status().health(), &status(), kNoDemand, [&] {
+    tracker_.HelpCheck(number);
+    return Progress(number) != Outcome::kPending;
+  });
 }
 
 void NcclLane::Drain() {
   if (status().closed()) PollUntil(status().health(), nullptr, {}, [&] { return users_ == 0; });
-  Await(last_issued_);
+  Await(last_eager_);
 }
 
-bool NcclLane::IsIdle() { return users_ == 0 && Progress(last_issued_) != Outcome::kPending; }
+bool NcclLane::IsIdle() { return users_ == 0 && Progress(last_eager_) != Outcome::kPending; }
 
+// No dependency may cross a capture's edge.
 void NcclLane::Order(uint64_t number, Stream stream) {
   if (status().closed()) return Synchronize(number);
+  const Use use(*this);
   backend_->ThrowIfFailed();
   gpu::Bind();
-  if (IsCaptured(number)) return Use(*this).resources().last_captured_call.Precede(stream);
-  backend_->tracker().Order(number, stream);
+  const Place place = Place::Of(stream);
+  if (IsCaptured(number)) {
+    if (place.capture != 0) {
+      if (place.capture == last_capture_) resources_->last_captured_call.Precede(stream);
+    } else if (gpu::CaptureId(resources_->stream) == last_capture_) {
+      resources_->last_captured_call.Precede(stream);  // The stream joins the capture.
+    }
+    return;  // Once the capture has ended, launching the graph gives the order.
+  }
+  if (place.capture != 0) return Synchronize(number);
+  tracker_.NoteAwaited(number);
+  thread_local Marks marks;
+  marks.Clear();
+  tracker_.Order(number, stream, &marks);
+  backend_->order().Follow(place.id, marks);
 }
 
 void NcclLane::Expect(uint64_t /*number*/) {
@@ -87,13 +110,48 @@ void NcclLane::Expect(uint64_t /*number*/) {
 
 ncclComm* NcclLane::raw_comm() {
   const Use use(*this);
-  return use.resources().comm ? use.resources().comm->get() : nullptr;
+  return comm_ ? comm_->get() : nullptr;
+}
+
+Stream NcclLane::stream() {
+  const Use use(*this);
+  return resources_->stream;
+}
+
+std::shared_ptr<Storage> NcclLane::Allocate(int64_t bytes, Stream stream, bool registered) {
+  // NCCL allocates 2 MiB at a time, and nothing in a capture.
+  constexpr int64_t kLeastBytes = 1 << 20;
+  const Use use(*this);
+  gpu::Bind();
+  if (!comm_ || bytes < (registered ? 1 : kLeastBytes) || gpu::CaptureId(stream) != 0)
+    return nullptr;
+  return backend_->Allocate(bytes, stream, registered ? comm_.get() : nullptr);
+}
+
+std::shared_ptr<NcclComm> NcclLane::Split(int color, int key, const GpuSettings& settings,
+                                          CallSite site) {
+  const InsideCall inside;
+  Synchronize(last_eager_);  // NCCL may deadlock if it splits with calls in flight.
+  const Use use(*this);
+  gpu::Bind();
+  std::shared_ptr<NcclComm> child;
+  const Lock lock(backend_->issue_mutex());
+  backend_->ThrowIfFailed();
+  // NCCL's own call cannot be interrupted, which is why the members meet first.
+  static_cast<CallLane&>(*checks_).MeetAndDo(
+      site, [&] { child = std::make_shared<NcclComm>(*comm_, color, key, settings); });
+  if (color < 0) return nullptr;
+  backend_->Own(child);
+  return child;
 }
 
 void NcclLane::Close(std::optional<CallSite> /*site*/) {
+  if (closed_.exchange(true)) return;
   Drain();
   SubmitCallbacksInOrder();
-  backend_->Destroy(*resources_);
+  if (tracker_.StopChecking()) backend_->tallies().Return(tally_);
+  if (!backend_->Remove(*this, /*captured=*/last_capture_ != 0)) return;
+  tracker_.FreeEvents();
   resources_.reset();
 }
 

@@ -3,9 +3,9 @@
 #include <atomic>
 #include <memory>
 #include <optional>
-#include <set>
-#include <tuple>
 
+#include "parallel/gpu/call_tracker.h"
+#include "parallel/gpu/connections.h"
 #include "parallel/gpu/gpu_backend.h"
 #include "parallel/gpu/nccl_comm.h"
 #include "runtime/cuda/device.h"
@@ -14,51 +14,37 @@ namespace rankwise::internal {
 
 class NcclBackend;
 
-// One group's communicator and stream. Its calls have the numbers that the CallTracker gives them.
-class NcclLane final : public GpuLane, public std::enable_shared_from_this<NcclLane> {
+// One communicator, its stream and its calls: all those of a group or, in a group that overlaps its
+// transfers, those with one peer in one direction. Its calls have the CallTracker's numbers.
+class NcclLane final : public OrderedGpuLane, public std::enable_shared_from_this<NcclLane> {
  public:
-  // What the lane frees when it closes. The backend uses it under its issue lock.
-  struct Resources {
-    explicit Resources(std::shared_ptr<NcclComm> comm) : comm(std::move(comm)) {}
+  // In the communicator of a pair, the sender is rank 0 and the receiver rank 1.
+  enum class Role : uint8_t { kMember, kSender, kReceiver };
 
-    // NCCL connects at first use, and blocks the host until the peers do. Nothing could throw from
-    // there, so the first call of each pattern is checked before it is launched.
-    bool MayConnect(std::span<const CallData> calls);
-
-    std::shared_ptr<NcclComm> comm;  // Null in a group of one.
-    gpu::OwnedStream stream{/*high_priority=*/true};
-    std::set<std::tuple<CallKind, int, bool>> patterns;
-    gpu::Event last_captured_call;
-    bool captured = false;
-  };
-
-  // Keeps the lane from closing, or throws if its group is closed. A user counts itself and then
+  // Keeps a lane from closing, or throws if its group is closed. A user counts itself and then
   // looks at the group, while Close() does it the other way round, so one sees the other.
   class Use {
    public:
-    explicit Use(NcclLane& lane);
-    ~Use() { --lane_.users_; }
+    Use(std::atomic<int>& users, const GroupStatus& group);
+    explicit Use(NcclLane& lane) : Use(lane.users_, lane.status()) {}
+    ~Use() { --users_; }
 
     Use(const Use&) = delete;
     Use& operator=(const Use&) = delete;
 
-    Resources& resources() const { return *lane_.resources_; }
-    const std::shared_ptr<CallLane>& checks() const { return lane_.checks_; }
-    void NoteIssued(uint64_t number) const { lane_.last_issued_ = number; }
-
    private:
-    NcclLane& lane_;
+    std::atomic<int>& users_;
   };
 
-  NcclLane(std::shared_ptr<NcclBackend> backend, std::shared_ptr<CallLane> checks,
-           std::shared_ptr<NcclComm> comm);
+  NcclLane(std::shared_ptr<NcclBackend> backend, std::shared_ptr<Lane> checks,
+           std::shared_ptr<NcclComm> comm, const GpuSettings& settings, Role role);
 
   void Run(std::span<CallData> calls, Stream stream,
            std::unique_ptr<Observation> observation) override;
   uint64_t Start(std::span<CallData> calls, Stream stream,
                  std::unique_ptr<Observation> observation) override;
   Outcome Progress(uint64_t number) override;
-  void Hurry() override;
+  void Hurry() override { tracker_.Hurry(); }
   void Await(uint64_t number) override;
   void Drain() override;
   bool IsIdle() override;
@@ -67,21 +53,88 @@ class NcclLane final : public GpuLane, public std::enable_shared_from_this<NcclL
   bool HoldsMemory(uint64_t number) override;
   [[noreturn]] void ThrowFailure() override;
 
+  std::vector<LaneCalls> Divide(std::span<const CallData> calls) override;
+  bool SubmitEndedCallbacks() override { return SubmitCallbacksInOrder(); }
   ncclComm* raw_comm() override;
-  Stream stream() override { return Use(*this).resources().stream; }
+  Stream stream() override;
+  std::shared_ptr<Storage> Allocate(int64_t bytes, Stream stream, bool registered) override;
+  std::shared_ptr<NcclComm> Split(int color, int key, const GpuSettings& settings,
+                                  CallSite site) override;
 
-  using Lane::SubmitCallbacksInOrder;
+  // Start(), for one part of a batch. The observation ends only after `join` has had the lane's
+  // stream wait for the other parts.
+  uint64_t StartPart(std::span<CallData> calls, Stream stream, Observation* observation,
+                     const std::function<void(Stream)>& join);
+
+  // See GpuBackend::Replay().
+  static void Replay(NcclBackend& backend, std::span<const LaneCalls> captured, Stream stream,
+                     const std::function<void()>& launch);
+
+  // For the backend.
+  CallTracker& tracker() { return tracker_; }
+  const std::shared_ptr<NcclComm>& comm() const { return comm_; }  // Null without peers.
 
  private:
+  // A stream, and what identifies it. A handle will not do: it may be a new stream's, or stand for
+  // each thread's own.
+  struct Place {
+    static Place Of(Stream stream);
+
+    Stream stream;
+    uint64_t capture;  // 0 if it is in none.
+    uint64_t id;       // 0 in a capture, where CUDA does not tell.
+  };
+
+  // What the lane frees when it closes.
+  struct Resources {
+    explicit Resources(bool high_priority) : stream(high_priority) {}
+
+    gpu::OwnedStream stream;
+    const uint64_t stream_id = Place::Of(stream).id;
+    gpu::Event handover;
+    gpu::Event last_captured_call;
+  };
+
+  struct Request {
+    std::span<CallData> calls;
+    Stream stream;
+    bool on_own_stream;
+    Observation* observation;
+    const std::function<void(Stream)>* join = nullptr;
+  };
+
   void Expect(uint64_t number) override;
-  uint64_t Enqueue(std::span<CallData> calls, Stream stream, bool on_own_stream,
-                   Observation* observation);
+  uint64_t Enqueue(const Request& request);
+
+  // These need the backend's issue lock.
+  void FollowEarlierCalls(const Place& place);
+  void FollowLastCall(const Place& place);
+  uint64_t Begin(std::span<const CallData> calls, const Place& caller, bool holds_up_caller,
+                 bool has_event);
+  void AwaitCheck(uint64_t number);
+  void Hold(uint64_t number, const Place& place);
+  void End(const Place& place);
+  template <class Step>
+  void LaunchOrFail(const CallData& call, const Step& step);
 
   const std::shared_ptr<NcclBackend> backend_;
-  const std::shared_ptr<CallLane> checks_;
+  const std::shared_ptr<Lane> checks_;
+  const std::shared_ptr<NcclComm> comm_;
+  const Role role_;
   std::optional<Resources> resources_;
+  Tally& tally_;
+  CallTracker tracker_;
   std::atomic<int> users_ = 0;
-  std::atomic<uint64_t> last_issued_ = 0;  // Of the calls that were not captured.
+  std::atomic<bool> closed_ = false;
+  std::atomic<uint64_t> last_eager_ = 0;    // The number of the last call that was not captured.
+  std::atomic<uint64_t> last_capture_ = 0;  // The capture of the last one that was.
+
+  // The backend's issue lock guards the rest.
+  Connections connections_;
+  Marks before_;  // What the last call follows,
+  Marks after_;   // and what work behind it does.
+  uint64_t last_stream_id_ = 0;
+  uint64_t calls_in_step_ = 0;  // Of last_capture_, those that a Step will replay.
 };
 
 }  // namespace rankwise::internal

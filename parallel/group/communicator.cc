@@ -3,7 +3,6 @@
 #include "context/log.h"
 #include "context/option_checks.h"
 #include "parallel/group/group_state.h"
-#include "runtime/target.h"
 
 namespace rankwise {
 
@@ -22,17 +21,12 @@ void Communicator::set_timeout(Seconds timeout) const {
 
 Tensor Communicator::NewTensor(const Shape& shape, DType dtype,
                                const TensorOptions& options) const {
-  const Location location = options.location      ? *options.location
-                            : state_->host_only() ? Location::kCpu
-                                                  : internal::TargetLocation();
-  std::shared_ptr<internal::Storage> storage;
-  if (location == Location::kCpu && dtype <= DType::kFloat64) {
-    const std::shared_ptr<internal::Arena> arena = state_->fabric()->arena;
-    if (arena) storage = arena->AllocateTensor(shape.elements() * SizeOf(dtype));
-  }
-  if (!storage)
-    return Tensor::Empty(shape, dtype, {.location = location, .stream = options.stream});
-  return {TensorView(storage->data(), dtype, shape, location), storage};
+  return state_->NewTensor(shape, dtype, options, /*registered=*/false);
+}
+
+Tensor Communicator::NewRegisteredTensor(const Shape& shape, DType dtype,
+                                         const TensorOptions& options) const {
+  return state_->NewTensor(shape, dtype, options, /*registered=*/true);
 }
 
 std::array<CallData, 2> Communicator::Pair(Input input, Output output,

@@ -7,6 +7,7 @@
 #include "parallel/group/observe_calls.h"
 #include "parallel/order/transfer_lane.h"
 #include "rankwise/parallel/communicator.h"
+#include "runtime/target.h"
 
 namespace rankwise::internal {
 
@@ -14,12 +15,14 @@ GroupState::GroupState(Parts parts)
     : status_(std::move(parts.status)),
       fabric_(parts.fabric),
       gpu_(std::move(parts.gpu)),
-      host_only_(parts.host_only) {
+      prefers_host_(!parts.gpu_settings) {
   if (parts.cpu->uses_transport() && !parts.fabric->transport->works_on_any_thread()) {
     single_threaded_transport_ = parts.fabric->transport;
   }
   if (parts.overlap_transfers) {
-    cpu_lane_ = std::make_shared<TransferLane>(status_, std::move(parts.cpu));
+    const auto lane = std::make_shared<TransferLane>(status_, std::move(parts.cpu));
+    cpu_lane_ = lane;
+    if (parts.gpu_settings) gpu_lane_ = gpu_->NewPairLanes(lane, *parts.gpu_settings);
     return;
   }
   const auto hurry_checks = [weak = std::weak_ptr(gpu_)] {
@@ -27,7 +30,33 @@ GroupState::GroupState(Parts parts)
   };
   const auto lane = std::make_shared<CallLane>(status_, std::move(parts.cpu), hurry_checks);
   cpu_lane_ = lane;
-  if (gpu_ && !host_only_) gpu_lane_ = gpu_->Join(parts.gpu_id, lane);
+  if (parts.gpu_settings)
+    gpu_lane_ = gpu_->NewLane(lane, std::move(parts.comm), *parts.gpu_settings);
+}
+
+void GroupState::LeaveGpuCallsTo(const std::shared_ptr<GroupState>& twin) {
+  gpu_lane_ = twin->gpu_lane_;
+  const Lock lock(mutex_);
+  twins_.push_back(twin);
+}
+
+Tensor GroupState::NewTensor(const Shape& shape, DType dtype, const TensorOptions& options,
+                             bool registered) const {
+  const Location location =
+      options.location.value_or(prefers_host_ ? Location::kCpu : TargetLocation());
+  std::shared_ptr<Storage> storage;
+  if (dtype <= DType::kFloat64) {  // Tensor::Empty() refuses any other.
+    const int64_t bytes = shape.elements() * SizeOf(dtype);
+    if (location == Location::kCpu) {
+      if (const std::shared_ptr<Arena> arena = fabric()->arena)
+        storage = arena->AllocateTensor(bytes);
+    } else if (OrderedGpuLane* const lane = ordered_gpu_lane()) {
+      storage = lane->Allocate(bytes, options.stream, registered);
+    }
+  }
+  if (!storage)
+    return Tensor::Empty(shape, dtype, {.location = location, .stream = options.stream});
+  return {TensorView(storage->data(), dtype, shape, location), storage};
 }
 
 void GroupState::RequireUsable() const {
@@ -72,13 +101,14 @@ void GroupState::Run(std::span<CallData> calls, Stream stream) {
 
 Work GroupState::Start(std::span<CallData> calls, Stream stream) {
   const InsideCall inside;
-  if (Prepare(calls)) {
+  const bool on_gpu = Prepare(calls);
+  if (single_threaded_transport_ && (!on_gpu || status_->overlaps())) {
+    single_threaded_transport_->ThrowNeedsThreads("an asynchronous call between hosts");
+  }
+  if (on_gpu) {
     const uint64_t number = gpu_lane_->Start(calls, stream, Observe(*this, calls, stream));
     if (GpuLane::IsCaptured(number)) NoteCapturedCalls(*this, calls);
     return {gpu_lane_, number, stream};
-  }
-  if (single_threaded_transport_) {
-    single_threaded_transport_->ThrowNeedsThreads("an asynchronous call between hosts");
   }
   const bool borrows = std::ranges::any_of(calls, [](const CallData& call) {
     return (call.input.size() > 0 && call.input.storage() == nullptr) ||

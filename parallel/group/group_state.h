@@ -10,6 +10,7 @@
 #include "parallel/gpu/gpu_backend.h"
 #include "parallel/order/call_lane.h"
 #include "rankwise/parallel/work.h"
+#include "rankwise/runtime/tensor.h"
 #include "runtime/forks.h"
 
 namespace rankwise::internal {
@@ -23,21 +24,32 @@ class GroupState : public std::enable_shared_from_this<GroupState> {
     const std::shared_ptr<CpuFabric>& fabric;
     std::unique_ptr<CpuBackend> cpu;
     std::shared_ptr<GpuBackend> gpu;  // Null unless the job's target is the GPU.
-    GpuBackend::GroupId gpu_id = {};
-    bool host_only = true;
     bool overlap_transfers = false;
+    std::optional<GpuSettings> gpu_settings = std::nullopt;  // For a group with calls on the GPU.
+    std::shared_ptr<NcclComm> comm = nullptr;
   };
 
-  // For a group that uses the GPU, this blocks until all members have joined NCCL's communicator.
   explicit GroupState(Parts parts);
+
+  // A group that overlaps its transfers leaves those on the GPU to a twin, since their checks begin
+  // later than the calls, and so cannot share an order with those on the CPU. This comes before the
+  // group is used.
+  void LeaveGpuCallsTo(const std::shared_ptr<GroupState>& twin);
 
   const Group& members() const { return status_->members(); }
   int rank() const { return status_->rank(); }
   GroupStatus& status() const { return *status_; }
-  bool host_only() const { return host_only_; }
   const std::shared_ptr<GpuBackend>& gpu() const { return gpu_; }
   const std::shared_ptr<Lane>& cpu_lane() const { return cpu_lane_; }
   const std::shared_ptr<GpuLane>& gpu_lane() const { return gpu_lane_; }  // May be null.
+
+  // Null unless the group has a single order of calls on the GPU.
+  OrderedGpuLane* ordered_gpu_lane() const {
+    return dynamic_cast<OrderedGpuLane*>(gpu_lane_.get());
+  }
+
+  Tensor NewTensor(const Shape& shape, DType dtype, const TensorOptions& options,
+                   bool registered) const;
 
   void Run(std::span<CallData> calls, Stream stream);
   Work Start(std::span<CallData> calls, Stream stream);
@@ -77,7 +89,7 @@ class GroupState : public std::enable_shared_from_this<GroupState> {
   const std::shared_ptr<GroupStatus> status_;
   const std::weak_ptr<CpuFabric> fabric_;
   const std::shared_ptr<GpuBackend> gpu_;
-  const bool host_only_;
+  const bool prefers_host_;
   // Set if only the thread that made the job may call, and then names that limit.
   std::shared_ptr<Transport> single_threaded_transport_;
   std::shared_ptr<Lane> cpu_lane_;

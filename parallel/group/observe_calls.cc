@@ -22,14 +22,16 @@ class CollectiveLauncher : public Recording::Launcher {
       : gpu_(first.gpu()), first_key_(KeyOf(first)) {}
 
   void Add(const GroupState& group, std::span<const CallData> calls) {
-    captured_.push_back({group.gpu_lane(), {calls.begin(), calls.end()}});
-    for (CallData& call : captured_.back().calls) call.input_owner = call.output_owner = nullptr;
+    for (LaneCalls& part : group.gpu_lane()->Divide(calls)) {
+      for (CallData& call : part.calls) call.input_owner = call.output_owner = nullptr;
+      captured_.push_back(std::move(part));
+    }
   }
 
   void Launch(Stream stream, const std::function<void()>& launch) override {
     // The calls within a graph have no times of their own, so it counts as the first of them.
     std::optional<trace::Span> span;
-    if (const CapturedCalls& first = captured_.front(); Observed() && trace::IsTaking()) {
+    if (const LaneCalls& first = captured_.front(); Observed() && trace::IsTaking()) {
       span.emplace(trace::Event{trace::Level::kTask, "collective", "Replay",
                                 fmt::format(R"("calls":{})", captured_.size()),
                                 trace::kGpuTally + std::string(trace::kReplayTally) + first_key_,
@@ -43,7 +45,7 @@ class CollectiveLauncher : public Recording::Launcher {
  private:
   std::shared_ptr<GpuBackend> gpu_;
   std::string first_key_;
-  std::vector<CapturedCalls> captured_;
+  std::vector<LaneCalls> captured_;
 };
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <set>
 
 #include "context/log.h"
 #include "parallel/health/mismatch_report.h"
@@ -139,11 +140,26 @@ void DeadlockDetector::SettleDispute(const Probe& probe) const {
 std::shared_ptr<GroupStatus> DeadlockDetector::FindBlocker(
     const std::shared_ptr<GroupStatus>& needed, Probe& probe) const {
   if (needed->CpuWait() && !needed->overlaps()) return needed;
-  if (std::shared_ptr<GroupStatus> checked = health_.GroupBeingChecked(); checked && probe.on_gpu) {
-    return checked;
+  std::shared_ptr<GroupStatus> blocker = needed;
+  if (!needed->GroupAhead()) {
+    const bool is_unmade =
+        probe.on_gpu && (!needed->has_unchecked_gpu_calls() || needed->overlaps());
+    blocker = is_unmade ? health_.GroupThatHoldsUpGpuCalls() : nullptr;
   }
-  probe.proven = false;
-  return health_.GroupThatBlocks(needed->last_caller());
+  if (!blocker) {
+    probe.proven = false;
+    blocker = health_.GroupThatBlocks(needed->last_caller());
+  }
+  // A check on the GPU may not have begun, because it is behind another group's.
+  std::set<uint64_t> seen;
+  while (blocker && seen.insert(blocker->id()).second) {
+    // A group that overlaps its transfers shows only one of its calls, and maybe not this one.
+    probe.proven &= !blocker->overlaps() && !needed->overlaps();
+    const std::optional<uint64_t> ahead = blocker->GroupAhead();
+    if (!ahead) break;
+    blocker = health_.Find(*ahead);
+  }
+  return blocker;
 }
 
 void DeadlockDetector::ReportCycle(GroupStatus& group, const Wait& wait, const Probe& probe) {

@@ -11,13 +11,16 @@ std::string Describe(const Creation& creation) {
   constexpr size_t kMaxListed = 16;
   const std::span listed =
       std::span(creation.ranks).first(std::min(creation.ranks.size(), kMaxListed));
+  std::string options;
+  if (creation.overlap_transfers) options += ", overlap_transfers";
+  if (creation.host_only) options += ", host_only";
+  if (creation.ctas.least > 0) options += fmt::format(", min_ctas {}", creation.ctas.least);
+  if (creation.ctas.most > 0) options += fmt::format(", max_ctas {}", creation.ctas.most);
   return fmt::format("NewGroup(\"{}\", {{{}{}}}{})", creation.name, fmt::join(listed, ", "),
                      listed.size() < creation.ranks.size()
                          ? fmt::format(", ... {} in all", creation.ranks.size())
                          : "",
-                     creation.overlap_transfers ? ", overlap_transfers"
-                     : creation.host_only       ? ", host_only"
-                                                : "");
+                     options);
 }
 
 GroupStatus::GroupStatus(std::shared_ptr<Health> health, uint64_t id, Group members,
@@ -71,6 +74,17 @@ void GroupStatus::SetGpuWait(std::optional<Wait> wait) {
   const Lock lock(mutex_);
   if (!retired_) slot_.device_call.Write(wait ? wait->call : Ledger::CallEntry());
   gpu_wait_ = std::move(wait);
+}
+
+void GroupStatus::SetObstacle(const Obstacle& obstacle) {
+  const Lock lock(mutex_);
+  obstacle_ = obstacle;
+}
+
+std::optional<uint64_t> GroupStatus::GroupAhead() const {
+  const Lock lock(mutex_);
+  if (!obstacle_ || *obstacle_->passed >= obstacle_->number) return std::nullopt;
+  return obstacle_->group;
 }
 
 std::optional<Wait> GroupStatus::CpuWait() const {

@@ -27,12 +27,22 @@ struct Need {
   bool operator==(const Need&) const = default;
 };
 
+// How many blocks of threads NCCL's kernels may use. With 0, that is NCCL's choice.
+struct CtaLimits {
+  static constexpr int kMost = 64;
+
+  int least = 0;
+  int most = 0;
+  bool operator==(const CtaLimits&) const = default;
+};
+
 // The arguments of a NewGroup call.
 struct Creation {
   std::string name;
   std::vector<int> ranks;
   bool host_only = false;
   bool overlap_transfers = false;
+  CtaLimits ctas = {};
   bool operator==(const Creation&) const = default;
 };
 std::string Describe(const Creation& creation);
@@ -48,6 +58,13 @@ struct Wait {
   bool IsCollective() const { return call.record.signature.kind < CallKind::kRecv; }
   bool IsCreation() const { return call.record.signature.kind == CallKind::kNewGroup; }
   uint64_t key() const { return 2 * call.serial + (on_gpu ? 1 : 0); }
+};
+
+// A call on the GPU whose check must pass before that of another group's call can begin.
+struct Obstacle {
+  uint64_t group;
+  const std::atomic<uint64_t>* passed;  // It is out of the way once this reaches `number`.
+  uint64_t number;
 };
 
 // What the monitor knows of one group on this rank.
@@ -67,7 +84,7 @@ class GroupStatus {
   const Group& members() const { return members_; }
   int rank() const { return rank_; }
   // What a call gets that is made now and has no timeout of its own.
-  Seconds timeout() const { return timeout_; }
+  Seconds timeout() const { return parent_ ? parent_->timeout() : timeout_.load(); }
   void set_timeout(Seconds timeout) { timeout_ = timeout; }
 
   // Whether the program may make further calls while one is in progress.
@@ -107,8 +124,11 @@ class GroupStatus {
   bool TakePolled() { return polled_.exchange(false); }
   void NoteCaller() { caller_.store(std::this_thread::get_id(), std::memory_order_relaxed); }
   std::thread::id last_caller() const { return caller_; }
-  void NoteGpuCall(uint64_t number) { last_gpu_call_.store(number, std::memory_order_relaxed); }
-  uint64_t last_gpu_call() const { return last_gpu_call_; }
+  void AddUncheckedGpuCalls(int count) { unchecked_gpu_calls_ += count; }
+  bool has_unchecked_gpu_calls() const { return unchecked_gpu_calls_ > 0; }
+  void SetObstacle(const Obstacle& obstacle);
+  // The group whose check this group's next one waits behind, if any.
+  std::optional<uint64_t> GroupAhead() const;
   void SetGpuWait(std::optional<Wait> wait);
   std::optional<Wait> CpuWait() const;
   std::optional<Wait> OldestWait() const;
@@ -158,7 +178,7 @@ class GroupStatus {
   std::atomic<uint64_t> collectives_ = 0;
   std::vector<std::atomic<uint32_t>> transfers_;  // For each member, receives and then sends.
   std::atomic<std::thread::id> caller_;
-  std::atomic<uint64_t> last_gpu_call_ = 0;
+  std::atomic<int> unchecked_gpu_calls_ = 0;
 
   std::atomic<int> waiters_ = 0;
   std::atomic<int> overdue_waiters_ = 0;
@@ -174,6 +194,7 @@ class GroupStatus {
   std::vector<std::weak_ptr<GroupStatus>> twins_ RW_GUARDED_BY(mutex_);
   Creation creation_ RW_GUARDED_BY(mutex_);
   std::optional<Wait> gpu_wait_ RW_GUARDED_BY(mutex_);
+  std::optional<Obstacle> obstacle_ RW_GUARDED_BY(mutex_);
 };
 
 }  // namespace rankwise::internal

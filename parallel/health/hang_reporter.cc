@@ -73,10 +73,11 @@ void HangReporter::Watch(GroupStatus& group, const std::optional<Wait>& wait, Se
   current.polled |= group.TakePolled();
   if (!wait) return;
 
-  // A call on the GPU holds up its stream, for which the program may be waiting unseen. The making
-  // of a group may be blocked inside NCCL.
-  const bool awaited = group.is_awaited() || wait->IsCreation() ||
-                       wait->call.record.signature.location == Location::kGpu;
+  // A call on the GPU holds up its stream, for which the program may be waiting unseen, unless it
+  // is an open transfer. The making of a group may be blocked inside NCCL.
+  const bool holds_up_stream =
+      wait->call.record.signature.location == Location::kGpu && (wait->on_gpu || !group.overlaps());
+  const bool awaited = group.is_awaited() || wait->IsCreation() || holds_up_stream;
   const Seconds now = RunningTime();
   const Seconds step = now - std::exchange(current.last_seen, now);
   if (awaited) current.awaited_for += step;
@@ -231,7 +232,8 @@ std::string HangReporter::Report(const GroupStatus& group, const Wait& wait,
   if (wait.on_gpu) {
     text +=
         "\n  every rank has issued the call, but the GPU has not finished it: earlier work may "
-        "be blocking a rank's stream, or NCCL's network may be down";
+        "be blocking a rank's stream, ranks may have ordered different groups' calls differently, "
+        "or NCCL's network may be down";
   } else if (missing.empty()) {
     text += "\n  every rank has arrived, but the call does not complete";
     for (const Need& need : std::span(wait.needs).first(std::min(wait.needs.size(), kMaxLines))) {

@@ -214,7 +214,14 @@ std::shared_ptr<GroupStatus> Health::GroupThatBlocks(std::thread::id thread) con
   if (entry == blocked_.end()) return nullptr;
   const uint64_t id = entry->second;
   lock.unlock();
-  return id == GroupStatus::kNoId ? GroupBeingChecked() : Find(id);
+  if (id != GroupStatus::kNoId) return Find(id);
+  // It waits for a stream, which any call on the GPU may hold up, unless that is meant to stay
+  // open.
+  for (const std::shared_ptr<GroupStatus>& group : LiveGroups()) {
+    if (group->has_unchecked_gpu_calls() && (!group->overlaps() || group->is_awaited()))
+      return group;
+  }
+  return nullptr;
 }
 
 Failure LocalFailure(const Health& health, std::string_view group, const std::exception& error) {

@@ -106,12 +106,14 @@ class Health : public std::enable_shared_from_this<Health> {
   void Depart(std::string how, bool troubled);
   std::optional<Departure> departure() const;
 
-  // The group whose call on the GPU is being checked, which all later such calls wait behind.
-  void SetGroupBeingChecked(const GroupStatus* group) {
-    checked_group_.store(group == nullptr ? GroupStatus::kNoId : group->id(),
-                         std::memory_order_relaxed);
+  // The group whose check a caller waits for before it launches, while no thread can make another
+  // call on the GPU.
+  void SetGroupThatHoldsUpGpuCalls(const GroupStatus* group) {
+    holds_up_gpu_calls_ = group == nullptr ? GroupStatus::kNoId : group->id();
   }
-  std::shared_ptr<GroupStatus> GroupBeingChecked() const { return Find(checked_group_); }
+  std::shared_ptr<GroupStatus> GroupThatHoldsUpGpuCalls() const {
+    return Find(holds_up_gpu_calls_);
+  }
 
   std::shared_ptr<GroupStatus> GroupThatBlocks(std::thread::id thread) const;
 
@@ -133,7 +135,7 @@ class Health : public std::enable_shared_from_this<Health> {
   const Backoff::Style style_;
   FailureRecord record_;
   Notifier notifier_;
-  std::atomic<uint64_t> checked_group_ = GroupStatus::kNoId;
+  std::atomic<uint64_t> holds_up_gpu_calls_ = GroupStatus::kNoId;
   std::atomic<uint64_t> groups_named_ = 0;
   std::atomic<Seconds> asked_until_ = Seconds(0);
 

@@ -109,7 +109,7 @@ bool DifferOnlyInTables(std::span<const CallRecord> calls) {
     return Hash(signature);
   };
   return std::ranges::all_of(calls, [&](const CallRecord& call) {
-    return call.signature.table_hash != 0 &&
+    return IsUneven(call.signature) &&
            without_table(call.signature) == without_table(calls.front().signature);
   });
 }

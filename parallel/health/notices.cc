@@ -5,7 +5,8 @@
 namespace rankwise::internal {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Need, peer, type, number)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Creation, name, ranks, host_only, overlap_transfers)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(CtaLimits, least, most)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Creation, name, ranks, host_only, overlap_transfers, ctas)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Failure, type, text, printed)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Probe, origin, origin_group, origin_serial, asker, group, need,
                                    on_gpu, call, creation, visited, lines, proven, disputant,

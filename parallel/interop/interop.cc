@@ -35,14 +35,14 @@ MPI_Comm RawMpiComm(const Communicator& group, CallSite site) {
 
 ncclComm* RawNcclComm(const Communicator& group) {
   group.state().RequireOpen();
-  const std::shared_ptr<internal::GpuLane>& lane = group.state().gpu_lane();
-  return lane ? lane->raw_comm() : nullptr;
+  internal::OrderedGpuLane* const lane = group.state().ordered_gpu_lane();
+  return lane != nullptr ? lane->raw_comm() : nullptr;
 }
 
 CUstream_st* RawCudaStream(const Communicator& group) {
   group.state().RequireOpen();
-  const std::shared_ptr<internal::GpuLane>& lane = group.state().gpu_lane();
-  if (!lane) internal::Throw<ValueError>("group \"{}\" has no GPU stream", group.name());
+  internal::OrderedGpuLane* const lane = group.state().ordered_gpu_lane();
+  if (lane == nullptr) internal::Throw<ValueError>("group \"{}\" has no GPU stream", group.name());
   return lane->stream().handle();
 }
 

@@ -13,6 +13,7 @@ constexpr int64_t kWelcomeHeadBytes = sizeof(uint64_t) + sizeof(GpuBackend::Grou
 uint64_t Digest(const Creation& creation) {
   uint64_t digest = Mix(creation.name.size(),
                         (creation.host_only ? 1 : 0) + (creation.overlap_transfers ? 2 : 0));
+  digest = Mix(Mix(digest, creation.ctas.least), creation.ctas.most);
   for (const char c : creation.name) digest = Mix(digest, static_cast<uint8_t>(c));
   for (const int rank : creation.ranks) digest = Mix(digest, rank);
   return digest;
@@ -31,11 +32,27 @@ GroupMaker::GroupMaker(Health& health, std::shared_ptr<CpuFabric> fabric)
       fabric_(std::move(fabric)),
       creations_(health.Add(GroupStatus::kCreationId, Everyone(health.devices()), kForever)) {}
 
-std::shared_ptr<GroupState> GroupMaker::Make(const Group& members, const Creation& creation,
-                                             Seconds timeout,
-                                             const std::shared_ptr<GpuBackend>& gpu,
-                                             CallSite site) {
+std::shared_ptr<GroupState> GroupMaker::Make(const Request& request,
+                                             const std::shared_ptr<GpuBackend>& gpu) {
   const InsideCall inside;
+  const bool on_gpu = gpu && !request.creation.host_only;
+  const bool overlaps = request.creation.overlap_transfers;
+  const std::shared_ptr<GroupState> group = MakeOne(request, gpu, on_gpu && !overlaps, nullptr);
+  if (!on_gpu || !overlaps) return group;
+  try {
+    group->LeaveGpuCallsTo(MakeOne(request, gpu, on_gpu, group->cpu_lane()->shared_status()));
+  } catch (const Error&) {
+    health_.Retire(group->status());
+    throw;
+  }
+  return group;
+}
+
+std::shared_ptr<GroupState> GroupMaker::MakeOne(const Request& request,
+                                                const std::shared_ptr<GpuBackend>& gpu, bool on_gpu,
+                                                const std::shared_ptr<GroupStatus>& parent) {
+  const Group& members = request.members;
+  const Creation& creation = request.creation;
   if (creations_->failed()) creations_->ThrowFailure();
   health_.RequireRoomForGroup();
   if (members.size() > 1 && !fabric_->transport->WorksOnThisThread()) {
@@ -43,24 +60,28 @@ std::shared_ptr<GroupState> GroupMaker::Make(const Group& members, const Creatio
   }
 
   const int leader = std::ranges::min(creation.ranks);
-  auto cpu =
-      std::make_unique<CpuBackend>(fabric_, creation.ranks, *members.ToGroupRank(health_.rank()));
+  const int rank = *members.ToGroupRank(health_.rank());
+  const bool connects =
+      on_gpu && !creation.overlap_transfers && !request.comm && members.size() > 1;
+  auto cpu = std::make_unique<CpuBackend>(fabric_, creation.ranks, rank);
   std::shared_ptr<GroupStatus> status;
   std::shared_ptr<GroupState> state;
   creations_->NoteCaller();
-  creations_->BeginCreation(creation, site, timeout);
+  creations_->BeginCreation(creation, request.site, request.timeout);
   try {
     Waiter waiter(*creations_, health_.style());
     const Hello hello = {Digest(creation), cpu->endpoint()};
-    const Welcome welcome =
-        leader == health_.rank()
-            ? Lead(creation, hello, creation.host_only ? nullptr : gpu.get(), waiter)
-            : Follow(creation, hello, leader, waiter);
+    const Welcome welcome = leader == health_.rank()
+                                ? Lead(creation, hello, connects ? gpu.get() : nullptr, waiter)
+                                : Follow(creation, hello, leader, waiter);
     cpu->Connect(creation.ranks, welcome.endpoints);
-    status = health_.Add(welcome.id, members, timeout);
-    state = std::make_shared<GroupState>(GroupState::Parts{status, fabric_, std::move(cpu), gpu,
-                                                           welcome.gpu_id, creation.host_only,
-                                                           creation.overlap_transfers});
+    status = health_.Add(welcome.id, members, request.timeout, parent);
+    const GpuSettings settings = request.gpu_settings();
+    const std::shared_ptr<NcclComm> comm =
+        connects ? gpu->Connect(welcome.gpu_id, rank, members.size(), settings) : request.comm;
+    state = std::make_shared<GroupState>(
+        GroupState::Parts{status, fabric_, std::move(cpu), gpu, creation.overlap_transfers,
+                          on_gpu ? std::optional(settings) : std::nullopt, comm});
   } catch (const std::exception& error) {
     health_.Fail(*creations_, LocalFailure(health_, members.name(), error), creation.ranks);
     if (cpu) cpu->Abandon({});

@@ -13,9 +13,19 @@ class GroupMaker {
  public:
   GroupMaker(Health& health, std::shared_ptr<CpuFabric> fabric);
 
+  struct Request {
+    Group members;
+    Creation creation;
+    Seconds timeout;
+    bool high_priority;
+    CallSite site;
+    std::shared_ptr<NcclComm> comm = nullptr;  // If a split has made it already.
+
+    GpuSettings gpu_settings() const { return {creation.name, creation.ctas, high_priority}; }
+  };
+
   // `gpu` is null unless the job's target is the GPU.
-  std::shared_ptr<GroupState> Make(const Group& members, const Creation& creation, Seconds timeout,
-                                   const std::shared_ptr<GpuBackend>& gpu, CallSite site);
+  std::shared_ptr<GroupState> Make(const Request& request, const std::shared_ptr<GpuBackend>& gpu);
 
  private:
   struct Hello {
@@ -28,6 +38,9 @@ class GroupMaker {
     std::vector<Endpoint> endpoints;
   };
 
+  std::shared_ptr<GroupState> MakeOne(const Request& request,
+                                      const std::shared_ptr<GpuBackend>& gpu, bool on_gpu,
+                                      const std::shared_ptr<GroupStatus>& parent);
   Welcome Lead(const Creation& creation, const Hello& own, GpuBackend* gpu, Waiter& waiter);
   Welcome Follow(const Creation& creation, const Hello& own, int leader, Waiter& waiter);
   Need NeedOf(int rank) const { return {rank, Need::Type::kSend, creations_->SendsTo(rank)}; }

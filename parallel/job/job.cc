@@ -1,7 +1,5 @@
 #include "rankwise/parallel/job.h"
 
-#include <algorithm>
-
 #include "context/log.h"
 #include "parallel/job/job_state.h"
 
@@ -43,24 +41,25 @@ Communicator Job::NewGroup(const std::string& name, const std::vector<int>& rank
 std::optional<Communicator> Job::Split(const Communicator& parent, const std::string& name,
                                        int color, int key, const GroupOptions& options,
                                        CallSite site) {
-  std::vector<int> choices(2 * parent.size());
-  parent.AllGather(std::array{color, key}, choices, {}, site);
+  const internal::Division division =
+      state().Divide(parent, {.name = name, .color = color, .key = key}, options, site);
   if (color < 0) return std::nullopt;
-  std::vector<int> ranks;
-  for (int member = 0; member < parent.size(); ++member) {
-    if (choices[2 * member] == color) ranks.push_back(member);
-  }
-  std::ranges::stable_sort(ranks, {}, [&](int member) { return choices[2 * member + 1]; });
-  for (int& member : ranks) member = parent.group().ToWorldRank(member);
-  return NewGroup(name, ranks, options, site);
+  return state().NewGroup(name, division.ranks, options, site, &division);
 }
 
 Mesh Job::NewMesh(const std::vector<MeshAxis>& axes, const GroupOptions& options, CallSite site) {
   MeshPlan plan(axes, size());
   std::vector<Communicator> groups;
   for (const MeshAxis& axis : plan.axes()) {
-    groups.push_back(NewGroup(fmt::format("mesh({}).{}", plan.ToString(), axis.name),
-                              plan.RanksAlong(axis.name, rank()), options, site));
+    const std::string name = fmt::format("mesh({}).{}", plan.ToString(), axis.name);
+    const std::vector<int> ranks = plan.RanksAlong(axis.name, rank());
+    // Only NCCL gains by having the whole world take part.
+    internal::Division division;
+    if (ranks.size() > 1 && JobState::CanSplitGpuGroup(world(), options)) {
+      division = state().Divide(world(), {.name = name, .color = ranks.front(), .key = rank()},
+                                options, site);
+    }
+    groups.push_back(state().NewGroup(name, ranks, options, site, &division));
   }
   return {std::move(plan), std::move(groups)};
 }

@@ -1,6 +1,7 @@
 #include "parallel/job/job_state.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "context/launcher_notes.h"
 #include "context/log.h"
@@ -32,6 +33,17 @@ Group CheckedMembers(const std::string& name, const std::vector<int>& ranks,
   return members;
 }
 
+CtaLimits CheckedCtas(const GpuOptions& options) {
+  for (const auto& [name, limit] :
+       {std::pair("min_ctas", options.min_ctas), {"max_ctas", options.max_ctas}}) {
+    if (limit && (*limit < 1 || *limit > CtaLimits::kMost))
+      Throw<ValueError>("{} must be from 1 to {}, not {}", name, CtaLimits::kMost, *limit);
+  }
+  if (options.min_ctas > options.max_ctas.value_or(CtaLimits::kMost))
+    Throw<ValueError>("min_ctas is {}, above max_ctas of {}", *options.min_ctas, *options.max_ctas);
+  return {options.min_ctas.value_or(0), options.max_ctas.value_or(0)};
+}
+
 bool HelpersCanCommunicate(const CpuFabric& fabric) {
   return std::ranges::max(fabric.first_neighbour) == 0 || fabric.transport->works_on_any_thread();
 }
@@ -59,8 +71,8 @@ JobState::JobState(const JobOptions& options, const Connector& connect)
 }
 
 void JobState::Start(const JobOptions& options) {
-  for (const char* option :
-       {"device_id", "device_target", "end_process", "shared_memory", "single_card"}) {
+  for (const char* option : {"device_id", "device_target", "end_process", "hold_streams",
+                             "shared_memory", "single_card"}) {
     pins_.push_back(std::make_unique<OptionPin>(option, "a Job is running; set it before the Job"));
   }
   ExitPolicy::Attach(
@@ -74,8 +86,8 @@ void JobState::Start(const JobOptions& options) {
   if (devices().size() > 1) monitor_.emplace(health()).Start();
   if (location() == Location::kGpu)
     gpu_ = GpuBackend::Create(startup_.health, HelpersCanCommunicate(*startup_.fabric));
-  world_ = NewGroup("world", health().everyone(), {.host_only = options.host_only},
-                    CallSite("start-up", 0));
+  world_ = NewGroup("world", health().everyone(),
+                    {.host_only = options.host_only, .gpu = options.gpu}, CallSite("start-up", 0));
   outputs_->Open();
 }
 
@@ -85,14 +97,15 @@ JobState::~JobState() {
 }
 
 Communicator JobState::NewGroup(const std::string& name, const std::vector<int>& ranks,
-                                const GroupOptions& options, CallSite site) {
+                                const GroupOptions& options, CallSite site,
+                                const Division* division) {
   RefuseForkedChild();
   const Group members = CheckedMembers(name, ranks, devices());
   Seconds timeout = options.timeout ? *options.timeout : GetContext().timeout;
   CheckDuration("timeout", timeout);
 
-  const Creation wanted = {name, ranks, options.host_only || options.overlap_transfers,
-                           options.overlap_transfers};
+  const Creation wanted = {name, ranks, options.host_only, options.overlap_transfers,
+                           CheckedCtas(options.gpu)};
 
   const Lock making(making_mutex_);
   if (left_) Throw<RuntimeError>("the job has ended");
@@ -100,9 +113,8 @@ Communicator JobState::NewGroup(const std::string& name, const std::vector<int>&
   Group* entry = nullptr;
   if (groups_.FindGroup(name, &entry) == Status::SUCCESS) {
     const Communicator group = entry->communicator();
+    const Creation known = creations_.at(name);
     lock.unlock();
-    const Creation known = {name, group.group().ranks(), group.state().host_only(),
-                            group.state().status().overlaps()};
     if (known != wanted) {
       Throw<ValueError>("{}: that name is taken by {}", Describe(wanted), Describe(known));
     }
@@ -111,7 +123,10 @@ Communicator JobState::NewGroup(const std::string& name, const std::vector<int>&
   }
   lock.unlock();
 
-  const std::shared_ptr<GroupState> state = maker_->Make(members, wanted, timeout, gpu_, site);
+  const std::shared_ptr<GroupState> state =
+      maker_->Make({members, wanted, timeout, options.gpu.high_priority, site,
+                    division != nullptr && division->ranks == ranks ? division->comm : nullptr},
+                   gpu_);
   outputs_->NoteGroup(members);
   lock.lock();
   Group copy;
@@ -119,7 +134,44 @@ Communicator JobState::NewGroup(const std::string& name, const std::vector<int>&
   groups_.FindGroup(name, &entry);
   entry->state_ = state;
   unfreed_.insert(state);
+  creations_[name] = wanted;
   return Communicator(state);
+}
+
+bool JobState::HasGroup(const std::string& name) {
+  const Lock lock(groups_mutex_);
+  return creations_.contains(name);
+}
+
+bool JobState::CanSplitGpuGroup(const Communicator& parent, const GroupOptions& options) {
+  return parent.state().ordered_gpu_lane() != nullptr && !options.host_only &&
+         !options.overlap_transfers;
+}
+
+Division JobState::Divide(const Communicator& parent, const Choice& choice,
+                          const GroupOptions& options, CallSite site) {
+  const GpuSettings settings = {choice.name, CheckedCtas(options.gpu), options.gpu.high_priority};
+  const bool needs_comm = CanSplitGpuGroup(parent, options) && !HasGroup(choice.name);
+  std::vector<int> choices(3 * parent.size());
+  parent.AllGather(std::array{choice.color, choice.key, needs_comm ? 1 : 0}, choices, {}, site);
+
+  std::map<int, std::vector<int>> members_by_color;
+  for (int member = 0; member < parent.size(); ++member) {
+    if (choices[3 * member] >= 0) members_by_color[choices[3 * member]].push_back(member);
+  }
+  const auto get_comm = [&](const std::vector<int>& members) {
+    return members.size() > 1 &&
+           std::ranges::all_of(members, [&](int member) { return choices[3 * member + 2] != 0; });
+  };
+  Division division;
+  if (choice.color >= 0) division.ranks = members_by_color[choice.color];
+  if (std::ranges::any_of(std::views::values(members_by_color), get_comm)) {
+    division.comm = parent.state().ordered_gpu_lane()->Split(
+        get_comm(division.ranks) ? choice.color : -1, choice.key, settings, site);
+  }
+  std::ranges::stable_sort(division.ranks, {}, [&](int member) { return choices[3 * member + 1]; });
+  for (int& member : division.ranks) member = parent.group().ToWorldRank(member);
+  return division;
 }
 
 void JobState::DestroyGroup(const Communicator& group, CallSite site) {
@@ -133,6 +185,7 @@ void JobState::DestroyGroup(const Communicator& group, CallSite site) {
     Throw<RuntimeError>("group \"{}\" is being destroyed already", group.name());
   }
   groups_.DestroyGroup(group.name());
+  creations_.erase(group.name());
   lock.unlock();
   state->Close(site);
   lock.lock();

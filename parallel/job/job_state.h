@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -16,6 +17,12 @@
 
 namespace rankwise::internal {
 
+// This rank's share of a parent group whose members have each chosen a colour.
+struct Division {
+  std::vector<int> ranks;
+  std::shared_ptr<NcclComm> comm;  // Theirs, if it could be split off the parent's.
+};
+
 // Owns everything that a job has, from start-up to shutdown.
 class JobState {
  public:
@@ -28,7 +35,19 @@ class JobState {
   Communicator world() const { return *world_; }
 
   Communicator NewGroup(const std::string& name, const std::vector<int>& ranks,
-                        const GroupOptions& options, CallSite site);
+                        const GroupOptions& options, CallSite site,
+                        const Division* division = nullptr);
+
+  struct Choice {
+    std::string name;
+    int color;
+    int key;
+  };
+  static bool CanSplitGpuGroup(const Communicator& parent, const GroupOptions& options);
+  // Called by all of `parent`.
+  Division Divide(const Communicator& parent, const Choice& choice, const GroupOptions& options,
+                  CallSite site);
+
   void DestroyGroup(const Communicator& group, CallSite site);
 
   // Ends this rank's part, once. `trouble` completes "rank 3 on node2 ...", unless all is well.
@@ -45,6 +64,7 @@ class JobState {
 
   Health& health() const { return *startup_.health; }
   void Start(const JobOptions& options);
+  bool HasGroup(const std::string& name);
 
   void LeaveWithoutUnwinding(const std::string& trouble);
   bool BeginLeaving(bool troubled);
@@ -68,6 +88,7 @@ class JobState {
   Mutex groups_mutex_;  // It also guards changes to groups_, which the program reads without it.
   GroupManager groups_;
   Groups unfreed_ RW_GUARDED_BY(groups_mutex_);  // Also those that are being destroyed.
+  std::map<std::string, Creation> creations_ RW_GUARDED_BY(groups_mutex_);  // Those of groups_.
   std::optional<Communicator> world_;
 
   // Held for the whole of leaving, which a signal handler or a callback may start again.

@@ -9,9 +9,9 @@
 #include "context/log.h"
 #include "parallel/cpu/shm/shm_collectives.h"
 #include "parallel/job/deadline.h"
+#include "parallel/job/nccl_variables.h"
 #include "parallel/job/placement.h"
 #include "parallel/job/process_exit.h"
-#include "parallel/job/single_card.h"
 #include "parallel/transport/exchange.h"
 #include "parallel/transport/mpi/mpi_library.h"
 #include "runtime/gpu.h"
@@ -146,11 +146,10 @@ Health::Ledgers MeetRanks(Startup& startup, const Ledger& ledger,
 }  // namespace
 
 Startup StartUp(const Connector& connect) {
-  const bool single_card = GetContext().single_card;
   const std::optional<Launcher> launcher = FindLauncher();
   Ledger::Identity identity = IdentityFrom(launcher);
   auto ledger = std::make_unique<Ledger>(identity);
-  if (single_card) PrepareSingleCardMode(launcher);
+  OfferNcclVariables(launcher);
 
   // Under mpirun even one rank starts MPI, so that a program behaves alike at any size.
   const bool launched =

@@ -205,12 +205,13 @@ Lane::Outcome CallLane::Progress(uint64_t number) {
 }
 
 CallLane::Checked CallLane::CheckInTurn(uint64_t number, std::span<CallData> calls,
-                                        std::span<const CallData* const> later) {
+                                        std::span<const CallData* const> later,
+                                        Backoff::Style style) {
   AwaitTurn(number);
   GroupStatus& group = status();
   Checked checked;
   checked.agreed = InTurn(number, calls, [&] {
-    Waiter waiter(group, Backoff::Style::kSleep);
+    Waiter waiter(group, style);
     if (CanCheckAhead(calls) && group.members().size() > 1) {
       group.BeginCall(calls.front());
       checked.extra = backend_->CheckAhead(calls.front(), later, waiter);

@@ -48,7 +48,7 @@ class CallLane final : public Lane {
   };
   uint64_t TakeNumber() { return next_number_.fetch_add(1, std::memory_order_relaxed); }
   Checked CheckInTurn(uint64_t number, std::span<CallData> calls,
-                      std::span<const CallData* const> later);
+                      std::span<const CallData* const> later, Backoff::Style style);
 
  private:
   static constexpr uint64_t kNoTurn = UINT64_MAX;

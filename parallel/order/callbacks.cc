@@ -2,6 +2,7 @@
 
 #include <condition_variable>
 #include <deque>
+#include <utility>
 
 #include "context/mutex.h"
 #include "rankwise/context/error.h"

@@ -59,4 +59,16 @@ bool Lane::SubmitCallbacksInOrder() {
   }
 }
 
+bool Lane::SubmitCallbacksInAnyOrder() {
+  for (uint64_t from = 0;;) {
+    Lock lock(callbacks_mutex_);
+    const auto next = callbacks_.lower_bound(from);
+    if (next == callbacks_.end()) return !callbacks_.empty();
+    const uint64_t number = next->first;
+    lock.unlock();
+    if (Progress(number) != Outcome::kPending) SubmitCallbacks(number);
+    from = number + 1;
+  }
+}
+
 }  // namespace rankwise::internal

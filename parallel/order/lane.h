@@ -91,6 +91,7 @@ class Lane {
   void SubmitCallbacks(uint64_t number);
   // For a lane whose calls end in order. Returns whether any callback is left.
   bool SubmitCallbacksInOrder();
+  bool SubmitCallbacksInAnyOrder();  // The same for one whose calls do not.
 
  private:
   const std::shared_ptr<GroupStatus> status_;

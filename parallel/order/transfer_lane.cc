@@ -13,6 +13,23 @@ uint64_t TransferLane::Start(std::span<CallData> calls, Stream /*stream*/,
                              std::unique_ptr<Observation> observation) {
   const Lock lock(mutex_);
   if (status().closed()) status().ThrowClosed();
+  return Open({std::move_iterator(calls.begin()), std::move_iterator(calls.end())},
+              std::move(observation));
+}
+
+bool TransferLane::Check(std::span<const CallData> calls, const std::function<bool()>& is_awaited) {
+  Lock lock(mutex_);
+  const uint64_t number = Open({calls.begin(), calls.end()}, nullptr);
+  lock.unlock();
+  for (Backoff backoff(Backoff::Style::kSleep);
+       Progress(number) == Outcome::kPending && !is_awaited();) {
+    backoff.Pause();
+  }
+  Await(number, Backoff::Style::kSleep);
+  return Progress(number) == Outcome::kComplete;
+}
+
+uint64_t TransferLane::Open(std::vector<CallData> calls, std::unique_ptr<Observation> observation) {
   if (!worker_) {
     worker_ = std::make_unique<HelperThread>("rankwise-group",
                                              [this](HelperThread& thread) { RunWorker(thread); });
@@ -20,7 +37,7 @@ uint64_t TransferLane::Start(std::span<CallData> calls, Stream /*stream*/,
   const uint64_t number = started_++;
   const auto entry = pending_.try_emplace(pending_.end(), number);
   Pending& call = entry->second;
-  call.calls = {std::move_iterator(calls.begin()), std::move_iterator(calls.end())};
+  call.calls = std::move(calls);
   call.observation = std::move(observation);
   try {
     if (!status().failed() && !error_) {
@@ -116,9 +133,9 @@ void TransferLane::Expect(uint64_t number) {
   polled_.insert(number);
 }
 
-void TransferLane::Await(uint64_t number) {
+void TransferLane::Await(uint64_t number, Backoff::Style style) {
   const auto has_ended = [&] { return Progress(number) != Outcome::kPending; };
-  Backoff backoff(status().health().style());
+  Backoff backoff(style);
   do {
     if (has_ended()) return;
   } while (!backoff.Pause());

@@ -33,10 +33,14 @@ class TransferLane final : public Lane {
   uint64_t Start(std::span<CallData> calls, Stream stream,
                  std::unique_ptr<Observation> observation) override;
   Outcome Progress(uint64_t number) override;
-  void Await(uint64_t number) override;
+  void Await(uint64_t number) override { Await(number, status().health().style()); }
   void Drain() override;
   bool IsIdle() override;
   void Close(std::optional<CallSite> site) override;
+
+  // Compares transfers on the GPU with the peers', and returns whether they agree. Their timeout
+  // runs once `is_awaited`. It works until Close(), even if the group takes no new calls.
+  bool Check(std::span<const CallData> calls, const std::function<bool()>& is_awaited);
 
  private:
   struct Pending {
@@ -50,9 +54,12 @@ class TransferLane final : public Lane {
 
   void Expect(uint64_t number) override;
   void NotePoll(uint64_t number) override;
+  void Await(uint64_t number, Backoff::Style style);
   void RunWorker(HelperThread& thread);
   void ShowOneCall();
 
+  uint64_t Open(std::vector<CallData> calls, std::unique_ptr<Observation> observation)
+      RW_REQUIRES(mutex_);
   std::optional<uint64_t> CallToShow() const RW_REQUIRES(mutex_);
   std::vector<Need> NeedsOf(uint64_t number) const RW_REQUIRES(mutex_);
   void NoteAwaited(uint64_t number) RW_REQUIRES(mutex_);

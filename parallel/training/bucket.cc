@@ -31,7 +31,8 @@ Bucket::Bucket(const Communicator& group, std::vector<TensorView> gradients)
   } else if (adjacent && !on_gpu()) {  // On the GPU, neighbours may be separate allocations.
     values_ = {first.data(), first.dtype(), shape, Location::kCpu};
   } else {
-    values_ = room_ = group.NewTensor(shape, first.dtype(), {.location = first.location()});
+    values_ = room_ =
+        group.NewRegisteredTensor(shape, first.dtype(), {.location = first.location()});
     if (!on_gpu()) return;
     gpu::Zero(room_, {});  // For the padding.
     segments_ = Tensor::From(std::as_bytes(std::span(segments)), {.location = Location::kGpu});

@@ -232,7 +232,6 @@ class GradientBuckets::State : public std::enable_shared_from_this<State> {
 
   void StartNext(bool overlaps) {
     Bucket& bucket = buckets_[started_];
-    if (twin_) twin_->status().set_timeout(group_.timeout());
     try {
       group_.state().RequireUsable();
       bucket.Start(bucket.on_gpu() ? group_ : Communicator(twin_), started_ + 1, op_, overlaps,

@@ -16,6 +16,7 @@ from rankwise import context, ops
 from rankwise._core import (
     Call,
     Communicator,
+    GpuOptions,
     Mesh,
     SampleBatch,
     Tensor,
@@ -43,6 +44,7 @@ __all__ = [
     "Communicator",
     "DistributedSampler",
     "Error",
+    "GpuOptions",
     "Job",
     "Mesh",
     "MismatchError",

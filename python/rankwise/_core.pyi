@@ -93,6 +93,8 @@ class Tensor:
     ) -> Any: ...
     def __dlpack_device__(self) -> tuple[int, int]: ...
 
+def capture_of(stream: Stream) -> int: ...
+
 class Work:
     """An asynchronous call. Its waits raise its error. Dropping it neither waits nor cancels."""
 
@@ -104,6 +106,7 @@ class Work:
         """The same for at most `limit`. If it returns False, the call goes on."""
 
     def is_complete(self) -> bool: ...
+    def _has_ended(self) -> bool: ...
     def on_end(self, callback: Callable[[], object]) -> None:
         """Has a thread of Rankwise's run `callback` once the call has completed or failed."""
 
@@ -410,6 +413,15 @@ class Communicator:
         stream: Stream = None,
     ) -> Tensor:
         """Uninitialised memory that collectives reach without a copy."""
+    def new_registered_tensor(
+        self,
+        shape: _Integers,
+        dtype: _DType = "float32",
+        *,
+        location: str | None = None,
+        stream: Stream = None,
+    ) -> Tensor:
+        """The same, registered with NCCL. If one member passes it to a call, all pass theirs."""
     @overload
     def all_reduce_value(self, value: _Number, *, op: str = "sum") -> _Number: ...
     @overload
@@ -425,8 +437,25 @@ class Mesh:
     def __getitem__(self, axis: str) -> Communicator: ...
     def __iter__(self) -> Iterator[str]: ...
 
+class GpuOptions:
+    """The priority of a group's streams, and limits on the thread blocks of NCCL's kernels."""
+
+    def __init__(
+        self,
+        *,
+        high_priority: bool = True,
+        min_ctas: int | None = None,
+        max_ctas: int | None = None,
+    ) -> None: ...
+    @property
+    def high_priority(self) -> bool: ...
+    @property
+    def min_ctas(self) -> int | None: ...
+    @property
+    def max_ctas(self) -> int | None: ...
+
 class Job:
-    def __init__(self, *, host_only: bool = False) -> None: ...
+    def __init__(self, *, host_only: bool = False, gpu: GpuOptions | None = None) -> None: ...
     @property
     def rank(self) -> int: ...
     @property
@@ -447,6 +476,7 @@ class Job:
         host_only: bool = False,
         overlap_transfers: bool = False,
         timeout: float | timedelta | None = None,
+        gpu: GpuOptions | None = None,
     ) -> Communicator:
         """Called by the members alone, with the same world ranks in the same order."""
     def split(
@@ -459,6 +489,7 @@ class Job:
         host_only: bool = False,
         overlap_transfers: bool = False,
         timeout: float | timedelta | None = None,
+        gpu: GpuOptions | None = None,
     ) -> Communicator | None:
         """Called by all of `parent`. Ranks of one colour form a group, ordered by key."""
     def new_mesh(
@@ -468,6 +499,7 @@ class Job:
         host_only: bool = False,
         overlap_transfers: bool = False,
         timeout: float | timedelta | None = None,
+        gpu: GpuOptions | None = None,
     ) -> Mesh:
         """Called by every rank. One axis may be -1, which takes whatever the others leave."""
     def destroy_group(self, group: Communicator) -> None: ...

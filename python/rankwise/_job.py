@@ -19,8 +19,8 @@ class Job(_core.Job):
 
     _latest: ClassVar["Job | None"] = None
 
-    def __init__(self, *, host_only: bool = False) -> None:
-        super().__init__(host_only=host_only)
+    def __init__(self, *, host_only: bool = False, gpu: _core.GpuOptions | None = None) -> None:
+        super().__init__(host_only=host_only, gpu=gpu)
         self._process = os.getpid()
         self._reported: BaseException | None = None
         Job._latest = self

@@ -336,13 +336,14 @@ void SynchronizeGroup(const Communicator& group) {
   ReleaseEndedCalls(/*all=*/true);
 }
 
+template <auto kMake>
 HeldTensor NewTensor(const Communicator& group, nb::handle shape, nb::handle dtype,
                      std::optional<std::string_view> location, nb::handle stream) {
   const HeldStream home = ToStream(stream);
   const TensorOptions options = {.location = ToLocation(location), .stream = home.stream};
   const Shape dims = ToShape(shape);
   const DType type = ToDType(dtype);
-  return {home, WithoutGil([&] { return group.NewTensor(dims, type, options); })};
+  return {home, WithoutGil([&] { return (group.*kMake)(dims, type, options); })};
 }
 
 nb::object ReduceValue(const Communicator& group, nb::handle value, std::string_view name) {
@@ -397,8 +398,10 @@ void BindCollectives(nb::module_& module) {
       .def("barrier", Barrier, nb::kw_only(), "timeout"_a = nb::none())
       .def("barrier_async", BarrierAsync, nb::kw_only(), "timeout"_a = nb::none())
       .def("synchronize", SynchronizeGroup)
-      .def("new_tensor", NewTensor, "shape"_a, "dtype"_a = "float32", nb::kw_only(),
-           "location"_a = nb::none(), "stream"_a = nb::none())
+      .def("new_tensor", NewTensor<&Communicator::NewTensor>, "shape"_a, "dtype"_a = "float32",
+           nb::kw_only(), "location"_a = nb::none(), "stream"_a = nb::none())
+      .def("new_registered_tensor", NewTensor<&Communicator::NewRegisteredTensor>, "shape"_a,
+           "dtype"_a = "float32", nb::kw_only(), "location"_a = nb::none(), "stream"_a = nb::none())
       .def("all_reduce_value", ReduceValue, "value"_a, nb::kw_only(), "op"_a = "sum")
       .def("broadcast_bytes", BroadcastBytes, "data"_a.none(), nb::kw_only(), "root"_a)
       .def("all_gather_bytes", AllGatherBytes, "data"_a)

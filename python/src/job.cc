@@ -32,9 +32,11 @@ class FatalInterrupt {
   std::optional<struct sigaction> pythons_;
 };
 
-std::shared_ptr<Job> Join(bool host_only) {
+using MaybeGpu = const std::optional<GpuOptions>&;
+
+std::shared_ptr<Job> Join(const JobOptions& options) {
   const FatalInterrupt fatal;
-  return WithoutGil([&] { return std::make_shared<Job>(JobOptions{.host_only = host_only}); });
+  return WithoutGil([&] { return std::make_shared<Job>(options); });
 }
 
 // Owns the job until it is closed. If it never is, it ends in exit(), which knows the exit status
@@ -47,7 +49,8 @@ std::shared_ptr<Job>& OpenJob() {
 // The base of rankwise.Job.
 class HeldJob {
  public:
-  explicit HeldJob(bool host_only) : HeldJob(OpenJob() = Join(host_only)) {}
+  HeldJob(bool host_only, MaybeGpu gpu)
+      : HeldJob(OpenJob() = Join({host_only, gpu.value_or(GpuOptions())})) {}
 
   bool closed() const { return closed_; }
 
@@ -90,31 +93,33 @@ class HeldJob {
   bool closed_ = false;
 };
 
-GroupOptions OptionsOf(bool host_only, bool overlap_transfers, nb::handle timeout) {
+GroupOptions OptionsOf(bool host_only, bool overlap_transfers, nb::handle timeout, MaybeGpu gpu) {
   return {.host_only = host_only,
           .overlap_transfers = overlap_transfers,
-          .timeout = timeout.is_none() ? std::nullopt : std::optional(ToTimeout(timeout))};
+          .timeout = timeout.is_none() ? std::nullopt : std::optional(ToTimeout(timeout)),
+          .gpu = gpu.value_or(GpuOptions())};
 }
 
 Communicator NewGroup(const HeldJob& self, const std::string& name, const std::vector<int>& ranks,
-                      bool host_only, bool overlap_transfers, nb::handle timeout) {
-  const GroupOptions options = OptionsOf(host_only, overlap_transfers, timeout);
+                      bool host_only, bool overlap_transfers, nb::handle timeout, MaybeGpu gpu) {
+  const GroupOptions options = OptionsOf(host_only, overlap_transfers, timeout, gpu);
   return self.With(
       [&](Job& job, CallSite site) { return job.NewGroup(name, ranks, options, site); });
 }
 
 std::optional<Communicator> Split(const HeldJob& self, const Communicator& parent,
                                   const std::string& name, std::optional<int> color, int key,
-                                  bool host_only, bool overlap_transfers, nb::handle timeout) {
-  const GroupOptions options = OptionsOf(host_only, overlap_transfers, timeout);
+                                  bool host_only, bool overlap_transfers, nb::handle timeout,
+                                  MaybeGpu gpu) {
+  const GroupOptions options = OptionsOf(host_only, overlap_transfers, timeout, gpu);
   return self.With([&](Job& job, CallSite site) {
     return job.Split(parent, name, color.value_or(-1), key, options, site);
   });
 }
 
 Mesh NewMesh(const HeldJob& self, const nb::dict& sizes, bool host_only, bool overlap_transfers,
-             nb::handle timeout) {
-  const GroupOptions options = OptionsOf(host_only, overlap_transfers, timeout);
+             nb::handle timeout, MaybeGpu gpu) {
+  const GroupOptions options = OptionsOf(host_only, overlap_transfers, timeout, gpu);
   std::vector<MeshAxis> axes;
   for (const auto [name, size] : sizes) {
     MeshAxis& axis = axes.emplace_back();
@@ -128,6 +133,20 @@ Mesh NewMesh(const HeldJob& self, const nb::dict& sizes, bool host_only, bool ov
 void DestroyGroup(const HeldJob& self, const Communicator& group) {
   self.With([&](Job& job, CallSite site) { job.DestroyGroup(group, site); });
   ReleaseEndedCalls(/*all=*/true);
+}
+
+void BindGpuOptions(nb::module_& module) {
+  const auto construct = [](GpuOptions* self, bool high_priority, std::optional<int> min_ctas,
+                            std::optional<int> max_ctas) {
+    new (self) GpuOptions{high_priority, min_ctas, max_ctas};
+  };
+  nb::class_<GpuOptions>(module, "GpuOptions")
+      .def("__init__", construct, nb::kw_only(), "high_priority"_a = true,
+           "min_ctas"_a = nb::none(), "max_ctas"_a = nb::none())
+      .def_prop_ro("high_priority",
+                   [](const GpuOptions& self) -> bool { return self.high_priority; })
+      .def_ro("min_ctas", &GpuOptions::min_ctas)
+      .def_ro("max_ctas", &GpuOptions::max_ctas);
 }
 
 void BindMesh(nb::module_& module) {
@@ -150,23 +169,25 @@ void BindMesh(nb::module_& module) {
 
 void BindJob(nb::module_& module) {
   using Self = const HeldJob&;
+  BindGpuOptions(module);
   BindMesh(module);
   const auto host_only = "host_only"_a = false;
   const auto overlap = "overlap_transfers"_a = false;
   const auto timeout = "timeout"_a = nb::none();
+  const auto gpu = "gpu"_a = nb::none();
   const nb::kw_only named;
   nb::class_<HeldJob>(module, "Job")
-      .def(nb::init<bool>(), named, host_only)
+      .def(nb::init<bool, MaybeGpu>(), named, host_only, gpu)
       .def_prop_ro("rank", [](Self self) { return self.world.rank(); })
       .def_prop_ro("size", [](Self self) { return self.world.size(); })
       .def_prop_ro("local_rank", [](Self self) { return self.local_rank; })
       .def_prop_ro("location", [](Self self) { return NameOf(self.location); })
       .def_prop_ro("world", [](Self self) { return self.world; })
       .def_prop_ro("closed", &HeldJob::closed)
-      .def("new_group", NewGroup, "name"_a, "ranks"_a, named, host_only, overlap, timeout)
+      .def("new_group", NewGroup, "name"_a, "ranks"_a, named, host_only, overlap, timeout, gpu)
       .def("split", Split, "parent"_a, "name"_a, named, "color"_a.none(), "key"_a = 0, host_only,
-           overlap, timeout)
-      .def("new_mesh", NewMesh, "axes"_a, named, host_only, overlap, timeout)
+           overlap, timeout, gpu)
+      .def("new_mesh", NewMesh, "axes"_a, named, host_only, overlap, timeout, gpu)
       .def("destroy_group", DestroyGroup, "group"_a)
       .def("close", [](HeldJob& self) { self.End(std::nullopt); })
       .def(

@@ -5,6 +5,7 @@
 #include "arguments.h"
 #include "callbacks.h"
 #include "gil.h"
+#include "rankwise/bindings.h"
 
 namespace rankwise::python {
 namespace {
@@ -83,7 +84,10 @@ void BindWork(nb::module_& module) {
       .def("synchronize", &HeldWork::Synchronize)
       .def("wait_for", &HeldWork::WaitFor, "limit"_a)
       .def("on_end", &HeldWork::OnEnd, "callback"_a)
-      .def("is_complete", &HeldWork::IsComplete);
+      .def("is_complete", &HeldWork::IsComplete)
+      .def("_has_ended", &HeldWork::HasEnded);
+  module.def("capture_of",
+             [](nb::handle stream) { return bindings::CaptureOf(ToStream(stream).stream); });
 }
 
 }  // namespace rankwise::python

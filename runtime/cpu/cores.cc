@@ -84,4 +84,11 @@ int UsableCores() {
   return FairShare(limits);
 }
 
+bool HasCoreToSpare() {
+  CoreLimits limits = ReadProcessLimits();
+  limits.own_cores = AffinityMask(0).count();
+  limits.requested.reset();
+  return FairShare(limits) > 1;
+}
+
 }  // namespace rankwise::internal

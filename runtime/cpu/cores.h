@@ -27,4 +27,7 @@ std::optional<int> ParseCpuQuota(std::string_view text);
 // FairShare for the calling thread, whose mask is read at every call.
 int UsableCores();
 
+// Whether the rank's share is more than one core, however many of them it is to use for its ops.
+bool HasCoreToSpare();
+
 }  // namespace rankwise::internal

@@ -50,6 +50,7 @@ struct Block {
   void* data = nullptr;
   Stream home;
   uint64_t home_capture = 0;
+  std::function<void(Stream)> release = nullptr;  // For memory that is not the pool's.
   std::map<Visitor, Event> visits = {};  // Each event follows the latest use away from home.
 
   void AwaitAllUses(Stream stream) const {
@@ -74,7 +75,7 @@ struct Block {
     const RelaxedCapture relaxed;
     const Stream stream = captured || visits.empty() ? home : Stream(ThePool().free_stream);
     if (!visits.empty()) AwaitAllUses(stream);
-    Check(cudaFreeAsync(data, stream.handle()), "cudaFreeAsync");
+    release ? release(stream) : Check(cudaFreeAsync(data, stream.handle()), "cudaFreeAsync");
     return true;
   }
 };
@@ -112,6 +113,12 @@ class DeviceStorage : public Storage {
     if (error != cudaSuccess) ThrowCudaError(error, fmt::format("allocating {} bytes", bytes));
     data_ = block_.data;
   }
+
+  DeviceStorage(void* data, int64_t bytes, Stream home, std::function<void(Stream)> release)
+      : charge_(Location::kGpu, bytes),
+        block_{.data = data, .home = home, .release = std::move(release)},
+        origin_{home, 0},
+        data_(data) {}
 
   ~DeviceStorage() override {
     if (block_.data == nullptr) return;
@@ -167,6 +174,12 @@ std::shared_ptr<Storage> Allocate(int64_t bytes, Stream stream) {
   Bind();
   FreePostponed(stream);
   return std::make_shared<DeviceStorage>(bytes, stream);
+}
+
+std::shared_ptr<Storage> Adopt(void* data, int64_t bytes, Stream stream,
+                               std::function<void(Stream)> release) {
+  FreePostponed(stream);
+  return std::make_shared<DeviceStorage>(data, bytes, stream, std::move(release));
 }
 
 // No dependency may cross a capture's edge. There, launching the graph gives the order.

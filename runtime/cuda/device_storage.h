@@ -5,6 +5,11 @@
 
 namespace rankwise::internal::gpu {
 
+// Storage for memory of another allocator. `release` gets a stream that follows all of its uses,
+// and is in no capture.
+std::shared_ptr<Storage> Adopt(void* data, int64_t bytes, Stream stream,
+                               std::function<void(Stream)> release);
+
 // Frees the memory of `stream`'s tensors that were destroyed during a capture, if that has ended.
 void FreePostponed(Stream stream);
 

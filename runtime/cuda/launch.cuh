@@ -32,7 +32,7 @@ void Launch(const Body& body, int64_t threads, Stream stream) {
   if (blocks > INT32_MAX) ThrowCudaError(cudaErrorInvalidConfiguration, "launching a kernel");
   cudaLaunchConfig_t config{};
   config.gridDim = dim3(static_cast<unsigned>(blocks));
-  config.blockDim = dim3(kBlockThreads);
+  config.blockDim = dim3(threads == 1 ? 1 : kBlockThreads);
   config.stream = stream.handle();
   Check(cudaLaunchKernelEx(&config, RunKernel<Body>, body, threads), "launching a kernel");
 }

@@ -2,7 +2,7 @@ set(support ${PROJECT_SOURCE_DIR}/tests/support)
 rankwise_test_program(fault_test
   SOURCES disagreements.cc endings.cc fault_test.cc hangs.cc lifetimes.cc limits.cc overlaps.cc
           placements.cc saves.cc scenario.cc short_sends.cc timeouts.cc ${support}/process.cc
-  CUDA_SOURCES gpu_faults.cc ${support}/user_stream_cuda.cc)
+  CUDA_SOURCES gpu_checks.cc gpu_faults.cc gpu_orders.cc ${support}/user_stream_cuda.cc)
 string(COMPARE NOTEQUAL "${RANKWISE_SANITIZE}" "" sanitized)
 target_compile_definitions(fault_test_objects PRIVATE SCRIPTS="${PROJECT_SOURCE_DIR}/scripts"
                                                       SANITIZED=${sanitized})

@@ -56,7 +56,7 @@ const bool kEndingsAdded = Register({
            try {
              InJob([](const Stage& s) {
                if (!s.guilty) return Sleep(60);
-               s.world.AllReduceAsync(s.Floats(100));
+               s.world.AllReduceAsync(s.Floats(1));
                throw std::logic_error("bad batch");
              })();
            } catch (const std::logic_error&) {

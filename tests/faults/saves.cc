@@ -110,6 +110,8 @@ const bool kSavesAdded = Register({
     {.name = "RankThatIsNeverToldWaitsForASave",
      .settings = kCpu | kGpu,
      .program = InJob([](const Stage& s) {
+       // On the GPU, a call of a new size would be checked before it returns.
+       for (const int count : {7, 8}) s.world.AllReduce(s.Floats(count));
        const rw::Work work = s.world.AllReduceAsync(s.Floats(s.guilty ? 7 : 8));
        if (s.guilty) Sleep(80);
        Sleep(5);

@@ -10,6 +10,12 @@ rankwise_test_program(conformance_test
   CUDA_SOURCES ${support}/user_stream_cuda.cc
   NO_CUDA_SOURCES ${support}/user_stream_no_cuda.cc)
 
+if(RANKWISE_HAS_CUDA)
+  rankwise_test_program(gpu_order_test SOURCES ${support}/job_main.cc
+                        CUDA_SOURCES gpu_order_test.cc gpu_transfers_test.cc
+                                     ${support}/user_stream_cuda.cc)
+endif()
+
 set(suite conformance_test --gtest_filter=-Large.*)
 set(large conformance_test --gtest_filter=Large.*)
 set(cpu RANKWISE_DEVICE_TARGET=CPU RANKWISE_TIMEOUT=100)
@@ -44,6 +50,29 @@ if(TARGET conformance_test_simulated)
   rankwise_test(conformance_nonblocking_nccl_simulated RANKS 2 COMMAND ${suite}
                 ENVIRONMENT ${gpu} NCCL_COMM_BLOCKING=0 LABELS simulated-gpu)
   rankwise_test(conformance_hosts_simulated HOSTS 2,2 COMMAND ${suite}
+                ENVIRONMENT ${gpu} LABELS simulated-gpu)
+
+  # Where NCCL or the driver is too old, one order of all calls must keep them from deadlocking.
+  rankwise_test(conformance_old_nccl_simulated RANKS 3 COMMAND ${suite} LABELS simulated-gpu
+                ENVIRONMENT ${gpu} SIMULATED_GPU_NCCL_VERSION=22500)
+  set(in_one_order gpu_order_test_simulated --gtest_filter=-*SideBySide*)
+  rankwise_test(gpu_order_old_nccl_simulated RANKS 3 COMMAND ${in_one_order} LABELS simulated-gpu
+                ENVIRONMENT ${gpu} SIMULATED_GPU_NCCL_VERSION=22500)
+  rankwise_test(gpu_order_old_driver_simulated RANKS 2 COMMAND ${in_one_order} LABELS simulated-gpu
+                ENVIRONMENT ${gpu} SIMULATED_GPU_DRIVER_VERSION=12020)
+  foreach(ranks 2 4)
+    rankwise_test(gpu_order_${ranks}_simulated RANKS ${ranks} COMMAND gpu_order_test_simulated
+                  ENVIRONMENT ${gpu} LABELS simulated-gpu)
+  endforeach()
+  rankwise_test(gpu_order_free_simulated RANKS 3 COMMAND gpu_order_test_simulated
+                ENVIRONMENT ${gpu} NCCL_LAUNCH_ORDER_IMPLICIT=0 LABELS simulated-gpu)
+  rankwise_test(gpu_order_hosts_simulated HOSTS 2,1 COMMAND gpu_order_test_simulated
+                ENVIRONMENT ${gpu} LABELS simulated-gpu)
+
+  add_executable(gpu_resources_test gpu_resources_test.cc ${support}/job_main.cc)
+  target_link_libraries(gpu_resources_test PRIVATE rankwise_simulated GTest::gmock)
+  target_compile_options(gpu_resources_test PRIVATE ${RANKWISE_QUICK_TO_COMPILE})
+  rankwise_test(gpu_resources_simulated RANKS 4 COMMAND gpu_resources_test
                 ENVIRONMENT ${gpu} LABELS simulated-gpu)
 
   rankwise_test_program(gpu_reductions_test INTERNALS

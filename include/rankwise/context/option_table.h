@@ -21,6 +21,8 @@
          "Whether a failed job may end this process, and set its exit status.")                \
   OPTION(grace, Seconds, Seconds(30), CheckGrace,                                              \
          "How long a rank that has been told of a failure may take to end.")                   \
+  OPTION(hold_streams, bool, true, AnyValue,                                                   \
+         "Whether later work on the GPU waits until a call has passed its check.")             \
   OPTION(mode, Mode, Mode::kPyNative, CheckMode,                                               \
          "In graph mode, a `Step` on the GPU is captured once and then replayed.")             \
   OPTION(print_file_path, std::string, "", CheckFilePath,                                      \

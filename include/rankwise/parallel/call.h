@@ -43,13 +43,16 @@ enum class CallKind : uint8_t {
 
 // What ranks must agree on.
 struct Signature {
-  int64_t count = 0;        // Elements per rank; in an uneven call, 0.
-  uint64_t table_hash = 0;  // In an uneven call, not 0: a hash of the table that all ranks share.
-  int32_t root = -1;        // Or the peer.
-  int32_t tag = 0;          // A transfer's, or the number of a collective's gradient bucket.
-  // These two share a word, which leaves no padding for ranks to exchange.
-  uint32_t batch : 31 = 1;    // The collectives that are issued together.
-  uint32_t captured : 1 = 0;  // Whether the call is in a CUDA graph.
+  int64_t count = 0;  // Elements per rank; in an uneven call, 0.
+  // In an uneven call, not 0: a hash of the table that all ranks share. In another, it may be a
+  // hash of where the buffers lie in registered memory.
+  uint64_t table_hash = 0;
+  int32_t root = -1;  // Or the peer.
+  int32_t tag = 0;    // A transfer's, or the number of a collective's gradient bucket.
+  // These three share a word, which leaves no padding for ranks to exchange.
+  uint32_t batch : 30 = 1;      // The collectives that are issued together.
+  uint32_t captured : 1 = 0;    // Whether the call is in a CUDA graph.
+  uint32_t registered : 1 = 0;  // Whether a buffer is registered with NCCL.
   CallKind kind = CallKind::kBarrier;
   DType dtype = DType::kUInt8;
   ReduceOp op = ReduceOp::kSum;

@@ -14,15 +14,25 @@
 
 namespace rankwise {
 
+struct GpuOptions {
+  Flag high_priority = true;  // Of the streams that asynchronous calls run on.
+  // Limits on the blocks of threads in each of NCCL's kernels, from 1 to 64. Fewer leave more of
+  // the GPU to other work. All members give the same. By default NCCL chooses.
+  std::optional<int> min_ctas = std::nullopt;
+  std::optional<int> max_ctas = std::nullopt;
+};
+
 struct GroupOptions {
   Flag host_only = false;  // For CPU tensors alone, which spares the group a NCCL communicator.
-  // For sends and receives of CPU tensors alone, which then do not wait for earlier calls.
+  // For sends and receives alone, which then wait only for those with the same peer and direction.
   Flag overlap_transfers = false;
   std::optional<Seconds> timeout = std::nullopt;  // By default the context's.
+  GpuOptions gpu = {};
 };
 
 struct JobOptions {
   Flag host_only = false;  // Gives the world no NCCL communicator. Other groups still get theirs.
+  GpuOptions gpu = {};     // The world's.
 };
 
 // This process's membership of the job. Every rank makes one, and a process has one at a time.

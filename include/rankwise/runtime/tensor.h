@@ -10,6 +10,10 @@
 
 namespace rankwise {
 
+namespace internal {
+class GroupState;
+}
+
 struct TensorOptions {
   std::optional<Location> location = std::nullopt;  // By default the context's target.
   // GPU memory is allocated and freed in this stream's order. It must outlive the tensor.
@@ -42,7 +46,7 @@ class RANKWISE_API Tensor : public TensorView {
   Tensor Reshape(const Shape& shape) const { return {TensorView::Reshape(shape), owner_}; }
 
  private:
-  friend class Communicator;
+  friend class internal::GroupState;
   Tensor(const TensorView& view, std::shared_ptr<internal::Storage> owner);
 
   std::shared_ptr<internal::Storage> owner_;

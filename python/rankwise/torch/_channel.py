@@ -38,24 +38,37 @@ def _own(timeout: timedelta | None) -> timedelta | None:
 
 
 class Channel:
-    def __init__(self, job: rankwise.Job, ranks: list[int], timeout: timedelta | None) -> None:
+    def __init__(
+        self,
+        job: rankwise.Job,
+        ranks: list[int],
+        timeout: timedelta | None,
+        gpu: rankwise.GpuOptions | None,
+        parent: "Channel | None" = None,  # If all of its ranks take part.
+    ) -> None:
         self.job = job
         self.ranks = ranks
         self.device = _job.device() if _job.uses_cuda(job) else torch.device("cpu")
+        on_cpu = self.device.type == "cpu"
         # PyTorch passes this very object when the user gave none, and then the context's applies.
         seconds = None if timeout is dist.default_pg_timeout else timeout
         name = _new_name(ranks, job.size)
-        self.group = job.new_group(
-            name, ranks, host_only=self.device.type == "cpu", timeout=seconds
-        )
+        group = None
+        if parent is not None and not on_cpu:
+            key = ranks.index(job.rank)
+            group = job.split(
+                parent.group, name, color=min(ranks), key=key, timeout=seconds, gpu=gpu
+            )
+        self.group = group or job.new_group(name, ranks, host_only=on_cpu, timeout=seconds, gpu=gpu)
         # As beside NCCL, one thread may make calls on the CPU while another makes those on the GPU.
         self._on_host = self.group
-        if self.device.type != "cpu":
+        if not on_cpu:
             self._on_host = job.new_group(f"{name} cpu", ranks, host_only=True, timeout=seconds)
-        # As on Gloo, transfers on the CPU wait neither for each other nor for the collectives.
+        # Transfers wait neither for other peers' nor for the collectives.
         self._transfers = job.new_group(
-            f"{name} p2p", ranks, host_only=True, overlap_transfers=True, timeout=seconds
+            f"{name} p2p", ranks, host_only=on_cpu, overlap_transfers=True, timeout=seconds, gpu=gpu
         )
+        self._side_streams: dict[object, torch.cuda.Stream] = {}
         self._futures = OrderedFutures()
         self._running = RunningCalls()
         self._closed = False
@@ -66,9 +79,21 @@ class Channel:
     def group_for(self, tensors: list[torch.Tensor]) -> rankwise.Communicator:
         return self._on_host if tensors and tensors[0].is_cpu else self.group
 
-    @functools.cached_property
-    def _future_stream(self) -> torch.cuda.Stream:
-        return torch.cuda.Stream(self.device)  # type: ignore[no-untyped-call]
+    def stay_out_of_split(self) -> None:
+        if self.device.type != "cpu":
+            self.job.split(self.group, "", color=None)
+
+    def _on_gpu(self, started: rankwise.Work, plan: Plan) -> Work:
+        side = self._side_streams.get(plan.route)
+        if side is None:
+            # PyTorch's streams of the usual priority are shared with the program's own.
+            side = torch.cuda.Stream(self.device, priority=-1)  # type: ignore[no-untyped-call]
+            self._side_streams[plan.route] = side
+        if not plan.calls:  # There is nothing to overlap with.
+            for step in plan.after:
+                step()
+            plan.after.clear()
+        return CudaWork(started, plan, side, self._running.on_gpu)
 
     def set_timeout(self, timeout: timedelta) -> None:
         for group in (self.group, self._on_host, self._transfers):
@@ -93,15 +118,18 @@ class Channel:
             group.batch_async([vote], timeout=timeout)
         started = group.batch_async(plan.calls, timeout=timeout)
         if plan.results and plan.results[0].is_cuda:
-            self._running.last_on_gpu = started if plan.calls else self._running.last_on_gpu
-            return CudaWork(started, plan.results, plan.after, self._future_stream)
+            return self._on_gpu(started, plan)
         work = CpuWork(started, plan.results, plan.after, self._futures)
         self._running.add_on_cpu(started, plan.written, work if plan.after else None)
         return work
 
-    def start_cpu_transfer(self, plan: Plan) -> Work:
+    def start_transfers(self, plan: Plan) -> Work:
         started = self._transfers.batch_async(plan.calls)
-        return CpuWork(started, plan.results, plan.after, None)
+        if not plan.results[0].is_cuda:
+            return CpuWork(started, plan.results, plan.after, None)
+        if self._running.on_gpu:
+            self._running.retire_on_gpu()
+        return self._on_gpu(started, plan)
 
     def barrier(self, asynchronous: bool, timeout: timedelta | None) -> Work | None:
         if self.device.type == "cuda":  # As on NCCL, it waits for the GPU too.
@@ -120,6 +148,8 @@ class Channel:
     def catch_up(self, wait: bool) -> None:
         if self._futures.unfinished:
             self._futures.let_callbacks_go_first()
+        if self._running.on_gpu:
+            self._running.retire_on_gpu()
         self._running.retire(wait)
 
     def close(self) -> None:
@@ -134,3 +164,4 @@ class Channel:
             if self._on_host is not self.group:
                 self.job.destroy_group(self._on_host)
             self.job.destroy_group(self.group)
+            self._running.on_gpu.clear()

@@ -17,6 +17,7 @@ from rankwise.torch import _job, _sparse
 from rankwise.torch._callers import arguments_of
 from rankwise.torch._channel import Channel
 from rankwise.torch._compiler import never_traced
+from rankwise.torch._options import gpu_options
 from rankwise.torch._plan import Plan
 from rankwise.torch._work import Work
 
@@ -26,7 +27,7 @@ Tensors = list[Tensor]
 _A_CENTURY = timedelta(days=36525)  # For "no timeout", which a timedelta cannot hold.
 
 
-def create(options: Any, _: object) -> "ProcessGroup":
+def create(options: Any, pg_options: object) -> "ProcessGroup":
     """PyTorch calls this on the members of each new group."""
     ranks = list(options.global_ranks_in_group)
     is_default = not dist.is_initialized()
@@ -43,7 +44,12 @@ def create(options: Any, _: object) -> "ProcessGroup":
     # The options hold a copy of the timeout, which no longer tells whether the user gave it.
     helper = arguments_of("_new_process_group_helper", within=1) or {}
     timeout = helper.get("timeout", options.timeout)
-    return ProcessGroup(Channel(job, ranks or list(range(size)), timeout), options.store)
+    channel = Channel(job, ranks or list(range(size)), timeout, _gpu_options(job, pg_options))
+    return ProcessGroup(channel, options.store)
+
+
+def _gpu_options(job: rankwise.Job, pg_options: object) -> rankwise.GpuOptions | None:
+    return gpu_options(pg_options) if _job.uses_cuda(job) else None
 
 
 def _batches_transfers(device: torch.device) -> bool:
@@ -103,6 +109,7 @@ class _Batch:
 
 class _OpenPlans(threading.local):
     coalesced: Plan | None = None
+    transfers: Plan | None = None  # Those that are coalesced too.
     batch: _Batch | None = None
 
 
@@ -276,13 +283,14 @@ class ProcessGroup(dist.ProcessGroup):
         if not self._is_batched(tensor, peer):
             plan = self._channel.new_plan()
             add(plan, tensor, peer, tag)
-            work = self._channel.start_cpu_transfer(plan)
+            work = self._channel.start_transfers(plan)
             if coalesced:
                 coalesced.after.append(work.wait)
             self._open.batch = batch
             return work
         if coalesced:
-            add(coalesced, tensor, peer, tag)
+            self._open.transfers = self._open.transfers or self._channel.new_plan()
+            add(self._open.transfers, tensor, peer, tag)
             return None
         # PyTorch does not always tell a subclass where a batch begins and ends.
         ops = (arguments_of("batch_isend_irecv", within=3) or {}).get("p2p_op_list", [])
@@ -292,7 +300,7 @@ class ProcessGroup(dist.ProcessGroup):
         add(batch.plan, tensor, peer, tag)
         batch.left -= 1
         if batch.left == 0:
-            return self._channel.start(batch.plan)
+            return self._channel.start_transfers(batch.plan)
         self._open.batch = batch
         return None
 
@@ -300,11 +308,18 @@ class ProcessGroup(dist.ProcessGroup):
         return peer == self._rank or _batches_transfers(tensor.device)
 
     def start_coalescing(self, device: torch.device) -> None:
-        self._open.coalesced = self._channel.new_plan()
+        self._open.coalesced, self._open.transfers = self._channel.new_plan(), None
 
     def end_coalescing(self, device: torch.device) -> Work:
-        plan, self._open.coalesced = self._open.coalesced, None
-        return self._channel.start(plan or self._channel.new_plan())
+        plan, transfers = self._open.coalesced or self._channel.new_plan(), self._open.transfers
+        self._open.coalesced = self._open.transfers = None
+        if transfers:
+            work = self._channel.start_transfers(transfers)
+            if not (plan.calls or plan.after):
+                return work
+            plan.after.append(work.wait)
+            plan.results += transfers.results
+        return self._channel.start(plan)
 
     _start_coalescing = start_coalescing
     _end_coalescing = end_coalescing
@@ -318,11 +333,14 @@ class ProcessGroup(dist.ProcessGroup):
         group_desc: str | None = None,
         device_types: object = None,
     ) -> "ProcessGroup | None":
+        parent = self._channel
+        gpu = _gpu_options(parent.job, opts)
         if self._rank not in ranks:
+            parent.stay_out_of_split()
             return None
         if not all(0 <= rank < self._size for rank in ranks):
             raise rankwise.ValueError(f"rankwise: a group of {self._size} has no ranks {ranks}")
-        channel = Channel(self._channel.job, [self._channel.ranks[r] for r in ranks], timeout)
+        channel = Channel(parent.job, [parent.ranks[r] for r in ranks], timeout, gpu, parent)
         name = group_name or channel.group.name
         group = ProcessGroup(channel, c10d.PrefixStore(f"{channel.group.name}/", self._store))
         group.setGroupName(name)

@@ -14,6 +14,8 @@ from rankwise.torch._buffers import copy, dense, is_direct, native, operator, pl
 # On the CPU, a list of parts this large is faster moved part by part than packed into one buffer.
 _UNPACKED_FROM_BYTES = 16 << 10
 
+_NO_ROUTE: frozenset[tuple[int, bool]] = frozenset()
+
 
 class Plan:
     """Each public method adds one call, for a rank of a group of the given size.
@@ -21,7 +23,17 @@ class Plan:
     It passes each tensor to `await_writers` before any use, with whether it reads that one now.
     """
 
-    __slots__ = ("_await_writers", "after", "calls", "rank", "results", "size", "votes", "written")
+    __slots__ = (
+        "_await_writers",
+        "after",
+        "calls",
+        "rank",
+        "results",
+        "route",
+        "size",
+        "votes",
+        "written",
+    )
 
     def __init__(self, rank: int, size: int, await_writers: Callable[[Tensor, bool], None]) -> None:
         self._await_writers = await_writers
@@ -34,6 +46,7 @@ class Plan:
         self.after: list[Callable[[], object]] = []  # Once the calls are complete.
         self.results: list[Tensor] = []  # The outputs, or the input on a rank that has none.
         self.written: list[Tensor] = []
+        self.route = _NO_ROUTE  # Each transfer's peer, and whether it sends.
 
     def all_reduce(self, tensor: Tensor, op: ReduceOp) -> None:
         name, factor = operator(op, tensor.dtype)
@@ -142,9 +155,11 @@ class Plan:
     def send(self, tensor: Tensor, peer: int, tag: int) -> None:
         self.calls.append(Call.send(self._input(tensor), peer=peer, tag=tag))
         self.results.append(tensor)
+        self.route |= {(peer, True)}
 
     def recv(self, tensor: Tensor, peer: int, tag: int) -> None:
         self.calls.append(Call.recv(self._output(tensor), peer=peer, tag=tag))
+        self.route |= {(peer, False)}
 
     def _input(self, tensor: Tensor, factor: float | Tensor | None = None) -> Tensor:
         tensor = plain(tensor)

@@ -6,13 +6,15 @@ after it, and must not be while an earlier call has yet to write it.
 
 import collections
 import threading
+from collections.abc import Iterable
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 import rankwise
 from rankwise.torch._buffers import extent, is_direct
-from rankwise.torch._work import CpuWork
+from rankwise.torch._work import CpuWork, Unwaited
 
 
 class _Call(NamedTuple):
@@ -21,12 +23,16 @@ class _Call(NamedTuple):
     copying: CpuWork | None  # If waiting for it copies out a result.
 
 
+def _overlaps(own: range, others: Iterable[range]) -> bool:
+    return any(own.start < other.stop and other.start < own.stop for other in others)
+
+
 class RunningCalls:
     def __init__(self) -> None:
         self._on_cpu: collections.deque[_Call] = collections.deque()
         self.copying: set[CpuWork] = set()
         self._retiring = threading.Lock()
-        self.last_on_gpu: rankwise.Work | None = None
+        self.on_gpu: Unwaited = {}
 
     def add_on_cpu(
         self, started: rankwise.Work, written: list[Tensor], copying: CpuWork | None
@@ -36,19 +42,33 @@ class RunningCalls:
         self._on_cpu.append(_Call(started, [extent(tensor) for tensor in written], copying))
 
     def await_writers(self, tensor: Tensor, reads_now: bool) -> None:
-        if not (reads_now or self.copying):
+        if not (reads_now or self.copying or self.on_gpu):
             return
         is_direct(tensor)  # Refuses one that has no strides.
         if tensor.is_cuda:
-            if reads_now and self.last_on_gpu:
-                self.last_on_gpu.wait()  # This only orders the current stream.
+            for work in list(self.on_gpu):
+                if (reads_now or work.copies) and _overlaps(
+                    extent(tensor), map(extent, work.written)
+                ):
+                    work.wait()  # This only orders the current stream.
             return
         own = extent(tensor)
         for call in self._on_cpu.copy():
-            if (reads_now or call.copying) and any(
-                own.start < other.stop and other.start < own.stop for other in call.written
-            ):
+            if (reads_now or call.copying) and _overlaps(own, call.written):
                 (call.copying or call.started).wait()
+
+    def retire_on_gpu(self) -> None:
+        """Forgets the oldest calls that have ended though nobody has waited for them."""
+        if torch.cuda.is_current_stream_capturing():
+            return
+        for _ in range(2):
+            work = next(iter(self.on_gpu), None)
+            if work is None:
+                return
+            # One that goes on moves to the back, so that an open receive keeps no others here.
+            self.on_gpu.pop(work, None)
+            if not work.has_ended():
+                self.on_gpu[work] = None
 
     def retire(self, wait: bool) -> None:
         """Forgets the calls that are complete, or waits for all, and copies out their results."""

@@ -13,6 +13,7 @@ import rankwise
 from rankwise.torch._callers import is_called_by_autograd
 from rankwise.torch._compiler import never_traced
 from rankwise.torch._futures import OrderedFutures, complete_on_end
+from rankwise.torch._plan import Plan
 
 
 @never_traced
@@ -126,42 +127,71 @@ class CpuWork(Work):
 @never_traced
 class CudaWork(Work):
     """Waiting orders the current stream after the call. Rankwise keeps the call's tensors until
-    the GPU is done with them, so the caching allocator cannot hand them out early."""
+    the GPU is done with them, so the caching allocator cannot hand them out early.
+
+    The copies after the call, and its future, are put on `side`, a stream that only follows calls
+    of the same order. On the caller's stream they would hold up its work.
+    """
 
     def __init__(
-        self,
-        work: rankwise.Work,
-        results: list[Tensor],
-        after: Sequence[Callable[[], object]],
-        future_stream: torch.cuda.Stream,
+        self, work: rankwise.Work, plan: Plan, side: torch.cuda.Stream, unwaited: "Unwaited"
     ) -> None:
-        super().__init__(work, results)
-        self._future_stream = future_stream
-        self._copied: torch.cuda.Event | None = None
-        if after:
-            # On the stream that allocated the staging buffers, and with no need for a wait().
-            work.wait()
-            for step in after:
-                step()
-            self._copied = self._current_stream().record_event()
+        super().__init__(work, plan.results)
+        self.written = plan.written
+        self.copies = _Copies(work, plan.after, side) if plan.after else None
+        self._side = side
+        self._unwaited = unwaited
+        unwaited[self] = None
 
-    def _current_stream(self) -> torch.cuda.Stream:
-        return torch.cuda.current_stream(self._future_stream.device)
+    def has_ended(self) -> bool:
+        """Never raises. Not for use during a capture."""
+        return self._work._has_ended() and (self.copies is None or self.copies.have_ended())
 
     def _finish(self) -> None:
         self._work.wait()
-        if self._copied:
-            self._current_stream().wait_event(self._copied)
+        if self.copies is None or self.copies.wait():
+            self._unwaited.pop(self, None)
 
     def is_completed(self) -> bool:
-        if not self._work.is_complete():
-            return False
-        return self._copied is None or self._copied.query()  # type: ignore[no-untyped-call]
+        return self._work.is_complete() and self.has_ended()
 
     def _new_future(self) -> Future[list[Tensor]]:
         # A CUDA future is complete at once, and notes the current stream for its users to follow.
-        # That must not be the caller's, which would then wait for the call.
-        future: Future[list[Tensor]] = Future(devices=[self._future_stream.device])
-        with torch.cuda.stream(self._future_stream):
-            future.set_result(self.result())
+        self._work.wait(self._side)
+        future: Future[list[Tensor]] = Future(devices=[self._side.device])
+        with torch.cuda.stream(self._side):
+            future.set_result(self._results)
         return future
+
+
+Unwaited = dict[CudaWork, None]  # A set that keeps its order.
+
+
+class _Copies:
+    """The steps after a call on the GPU. They hold staging buffers of the caller's stream."""
+
+    def __init__(
+        self, work: rankwise.Work, steps: Sequence[Callable[[], object]], side: torch.cuda.Stream
+    ) -> None:
+        self._home = torch.cuda.current_stream(side.device)
+        self._steps = steps
+        work.wait(side)
+        with torch.cuda.stream(side):
+            for step in steps:
+                step()
+        self._capture = rankwise._core.capture_of(side)
+        self._done = side.record_event()
+
+    def have_ended(self) -> bool:
+        return self._capture != 0 or self._done.query()  # type: ignore[no-untyped-call]
+
+    def wait(self) -> bool:
+        """Orders the current stream after them. Returns whether that lets the buffers go."""
+        stream = torch.cuda.current_stream(self._home.device)
+        # No event may cross a capture's edge. PyTorch waits for the GPU before it captures, and
+        # launching the graph orders what comes after.
+        if rankwise._core.capture_of(stream) == self._capture:
+            stream.wait_event(self._done)
+        if stream == self._home:
+            self._steps = ()
+        return not self._steps

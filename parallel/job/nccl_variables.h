@@ -6,8 +6,8 @@
 
 namespace rankwise::internal {
 
-// Sets the NCCL variables that let ranks share a GPU, where the user has not set them. It must come
+// Sets the NCCL variables that Rankwise relies on, where the user has not set them. It must come
 // before NCCL's first use, which caches them, and before MPI starts threads that read variables.
-void PrepareSingleCardMode(const std::optional<Launcher>& launcher);
+void OfferNcclVariables(const std::optional<Launcher>& launcher);
 
 }  // namespace rankwise::internal
