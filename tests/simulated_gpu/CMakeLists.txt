@@ -16,14 +16,25 @@ function(rankwise_simulated_kernels target)
   endforeach()
 endfunction()
 
-add_library(simulated_gpu OBJECT
-            devices.cc engine.cc graphs.cc kernels.cc memory.cc memory_calls.cc nccl_collectives.cc
-            nccl_communicators.cc nccl_fabric.cc nccl_group.cc nccl_kernel.cc nccl_memory.cc
-            nccl_reduce.cc settings.cc streams.cc)
-target_include_directories(simulated_gpu PUBLIC ${PROJECT_SOURCE_DIR})
-target_link_libraries(simulated_gpu PUBLIC rankwise_cuda_headers fmt::fmt Threads::Threads
-                                           ${CMAKE_DL_LIBS})
-target_compile_options(simulated_gpu PRIVATE ${RANKWISE_QUICK_TO_COMPILE})
+# Each part is a shared library of its own, so that a process has one card whoever calls it, and so
+# that a real NCCL can take the simulated one's place.
+function(simulator_library name)
+  add_library(${name} SHARED ${ARGN})
+  target_include_directories(${name} PUBLIC ${PROJECT_SOURCE_DIR})
+  target_link_libraries(${name} PUBLIC rankwise_cuda_headers fmt::fmt Threads::Threads
+                                       ${CMAKE_DL_LIBS})
+  target_compile_options(${name} PRIVATE ${RANKWISE_QUICK_TO_COMPILE})
+  target_link_options(${name} PRIVATE LINKER:-Bsymbolic-functions LINKER:--no-undefined)
+endfunction()
+
+simulator_library(simulated_cuda devices.cc engine.cc graphs.cc kernels.cc memory.cc memory_calls.cc
+                  properties.cc settings.cc streams.cc trace.cc)
+if(NOT RANKWISE_SANITIZE)
+  target_compile_options(simulated_cuda PRIVATE -O2) # Benchmarks of host time include its calls.
+endif()
+simulator_library(simulated_nccl nccl_collectives.cc nccl_communicators.cc nccl_fabric.cc
+                  nccl_group.cc nccl_kernel.cc nccl_memory.cc nccl_reduce.cc)
+target_link_libraries(simulated_nccl PUBLIC simulated_cuda)
 
 add_library(simulated_kernels OBJECT)
 target_link_libraries(simulated_kernels PRIVATE rankwise_internal rankwise_cuda_headers)
@@ -34,12 +45,14 @@ add_library(rankwise_simulated SHARED)
 add_library(rankwise_simulated_static STATIC EXCLUDE_FROM_ALL)
 foreach(library rankwise_simulated rankwise_simulated_static)
   target_link_libraries(${library}
-                        PUBLIC rankwise_internal rankwise_cuda_headers
-                        PRIVATE rankwise_common rankwise_cuda simulated_kernels simulated_gpu)
+                        PUBLIC rankwise_internal simulated_nccl
+                        PRIVATE rankwise_common rankwise_cuda simulated_kernels)
 endforeach()
-# The simulator looks its own functions up by name.
-target_link_options(rankwise_simulated_static INTERFACE -rdynamic)
 target_link_options(rankwise_simulated PRIVATE LINKER:-Bsymbolic-functions LINKER:--no-undefined)
+
+if(NOT RANKWISE_SANITIZE) # NVIDIA's libraries are not instrumented.
+  add_subdirectory(driver)
+endif()
 
 add_executable(cuda_rules_test)
 rankwise_simulated_kernels(cuda_rules_test cuda_rules_test.cu)

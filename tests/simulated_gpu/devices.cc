@@ -5,8 +5,6 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include <cstring>
-
 #include "tests/simulated_gpu/settings.h"
 
 namespace simulated_gpu {
@@ -15,12 +13,6 @@ namespace {
 thread_local int current_device = 0;
 thread_local cudaError_t last_error = cudaSuccess;
 std::atomic<bool> unloading = false;
-
-const Gpu& FindGpu(int device) {
-  const std::vector<Gpu>& gpus = TheSettings().gpus;
-  Require(device >= 0 && device < std::ssize(gpus), cudaErrorInvalidDevice);
-  return gpus[device];
-}
 
 // The children of one launcher compete for a name that the kernel releases with its process.
 void ClaimExclusively(const Gpu& gpu) {
@@ -105,6 +97,12 @@ cudaError_t CudaCall(std::string_view name, const std::function<void()>& body, N
   }
 }
 
+const Gpu& FindGpu(int device) {
+  const std::vector<Gpu>& gpus = TheSettings().gpus;
+  Require(device >= 0 && device < std::ssize(gpus), cudaErrorInvalidDevice);
+  return gpus[device];
+}
+
 int UseCurrentDevice() {
   Touch(current_device);
   return current_device;
@@ -147,35 +145,6 @@ cudaError_t cudaSetDevice(int device) {
   const auto body = [&] {
     Touch(device);
     current_device = device;
-  };
-  return CudaCall(__func__, body, Needs::kDriver);
-}
-
-cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
-  const auto body = [&] {
-    const Gpu& gpu = FindGpu(device);
-    *properties = {};
-    fmt::format_to(properties->name, "Simulated GPU");
-    std::memcpy(&properties->uuid, gpu.uuid.data(), gpu.uuid.size());
-    properties->pciBusID = gpu.slot;
-    properties->totalGlobalMem = TheSettings().memory_bytes;
-    properties->major = 8;
-  };
-  return CudaCall(__func__, body, Needs::kDriver);
-}
-
-cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int device) {
-  const auto body = [&] {
-    FindGpu(device);
-    if (attribute == cudaDevAttrComputeMode) {
-      *value = TheSettings().exclusive ? cudaComputeModeExclusiveProcess : cudaComputeModeDefault;
-    } else if (attribute == cudaDevAttrMemoryPoolsSupported) {
-      *value = 1;
-    } else if (attribute == cudaDevAttrPageableMemoryAccess) {
-      *value = 0;
-    } else {
-      Die("device attribute {} is not simulated", static_cast<int>(attribute));
-    }
   };
   return CudaCall(__func__, body, Needs::kDriver);
 }

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "tests/simulated_gpu/engine.h"
+#include "tests/simulated_gpu/settings.h"
 
 // The GPUs, and what all calls of the CUDA runtime have in common.
 namespace simulated_gpu {
@@ -24,26 +25,43 @@ cudaError_t CudaCall(std::string_view name, const std::function<void()>& body,
 // The thread's current device, which this counts as touched.
 int UseCurrentDevice();
 
+// Throws for a device that is not visible.
+const Gpu& FindGpu(int device);
+
 // The objects behind one type of handle. As in CUDA, a destroyed handle's value is used again.
 template <class Handle, class T>
 class Handles {
  public:
   Handle Add(std::shared_ptr<T> object) {
-    auto slot = std::ranges::find(slots_, std::shared_ptr<T>());
-    if (slot == slots_.end()) slot = slots_.emplace(slot);
-    *slot = std::move(object);
-    return reinterpret_cast<Handle>(kFirst + (slot - slots_.begin()));
+    if (vacant_.empty()) {
+      slots_.emplace_back();
+      vacant_.push_back(reinterpret_cast<Handle>(kSpacing * slots_.size()));
+    }
+    const Handle handle = vacant_.back();
+    vacant_.pop_back();
+    slots_[IndexOf(handle)] = std::move(object);
+    return handle;
   }
 
   std::shared_ptr<T> Get(Handle handle) { return Slot(handle); }
-  std::shared_ptr<T> Remove(Handle handle) { return std::move(Slot(handle)); }
+
+  std::shared_ptr<T> Remove(Handle handle) {
+    std::shared_ptr<T> object = std::move(Slot(handle));
+    vacant_.push_back(handle);
+    return object;
+  }
 
  private:
-  static constexpr uintptr_t kFirst = 0x100;
+  // Handles are aligned as pointers are, since PyTorch keeps a stream's kind in the low bits.
+  static constexpr uintptr_t kSpacing = 0x100;
+
+  static size_t IndexOf(Handle handle) {
+    return reinterpret_cast<uintptr_t>(handle) / kSpacing - 1;
+  }
 
   std::shared_ptr<T>& Slot(Handle handle) {
     Require(handle != nullptr, cudaErrorInvalidResourceHandle);
-    const uintptr_t index = reinterpret_cast<uintptr_t>(handle) - kFirst;
+    const size_t index = IndexOf(handle);
     if (index >= slots_.size() || slots_[index] == nullptr) {
       Die("a {} is used that was destroyed, or never created", T::kName);
     }
@@ -51,6 +69,7 @@ class Handles {
   }
 
   std::vector<std::shared_ptr<T>> slots_;
+  std::vector<Handle> vacant_;
 };
 
 }  // namespace simulated_gpu

@@ -12,11 +12,17 @@
 #include <thread>
 
 #include "tests/simulated_gpu/settings.h"
+#include "tests/simulated_gpu/trace.h"
 
 namespace simulated_gpu {
 namespace {
 
 using std::chrono::microseconds;
+
+// Waking a thread costs more than most calls do, and would blur their timing. So with no delays, an
+// engine that has had work lately looks for more by itself, and only a host that waits wakes it.
+constexpr microseconds kDoze(250);
+constexpr int kDozes = 200;
 
 thread_local bool in_callback = false;
 
@@ -24,15 +30,19 @@ class Engine {
  public:
   Engine() { std::thread(&Engine::Loop, this).detach(); }
 
-  OpPtr Submit(int device, Work work, const std::vector<OpPtr>& inputs) {
+  OpPtr Submit(int device, Work&& work, std::span<const OpPtr> inputs) {
     auto op = std::make_shared<Op>();
     op->work = std::move(work);
     op->device = device;
     op->number = ++submitted_;
-    unfinished_[device].insert(op->number);
+    trace::AddOp(op->number, op->work.label);
     for (const OpPtr& input : inputs) RunAfter(op, input);
     if (op->work.on_submit) op->work.on_submit(op);
-    if (op->unfinished_inputs == 0 && !Schedule(op)) Finish(op);
+    if (op->unfinished_inputs > 0 || Schedule(op)) {
+      unfinished_[device].insert(op->number);
+    } else {
+      MarkDone(*op);  // Nothing can be waiting for it yet.
+    }
     return op;
   }
 
@@ -52,17 +62,21 @@ class Engine {
     if (!work.run && !work.callback && !work.step && work.delay.count() == 0) return false;
     op->time = Clock::now() + work.delay + RandomDelay();
     ready_.push_back(op);
-    Wake();
+    if (!dozing_) Wake();
     return true;
+  }
+
+  static void MarkDone(Op& op) {
+    op.done = true;
+    op.time = Clock::now();
+    op.work = {};
   }
 
   void Finish(OpPtr first) {
     for (std::vector<OpPtr> finished = {std::move(first)}; !finished.empty();) {
       const OpPtr op = std::move(finished.back());
       finished.pop_back();
-      op->done = true;
-      op->time = Clock::now();
-      op->work = {};
+      MarkDone(*op);
       unfinished_[op->device].erase(op->number);
       for (const OpPtr& next : std::exchange(op->dependents, {})) {
         if (--next->unfinished_inputs == 0 && !Schedule(next)) finished.push_back(next);
@@ -134,9 +148,15 @@ class Engine {
           Clock::now() + microseconds(communicating_.size() > 1 ? 100 : 500000);
       if (const OpPtr op = TakeReady(wake)) {
         Start(op);
-      } else {
-        Sleep(*bell, rung, wake);
+        dozes_left_ = TheSettings().max_delay_us == 0 ? kDozes : 0;
+        continue;
       }
+      dozing_ = dozes_left_ > 0 && communicating_.empty();
+      if (dozing_) {
+        --dozes_left_;
+        wake = std::min(wake, Clock::now() + kDoze);
+      }
+      Sleep(*bell, rung, wake);
     }
   }
 
@@ -155,6 +175,8 @@ class Engine {
   std::map<int, std::set<uint64_t>> unfinished_;
   std::vector<OpPtr> ready_;
   std::vector<OpPtr> communicating_;  // The running NCCL kernels.
+  int dozes_left_ = 0;
+  bool dozing_ = false;
   Bell idle_bell_ = 0;
   Bell* asleep_on_ = nullptr;
 };
@@ -167,6 +189,8 @@ void Abort(std::string_view message) {
 }
 
 void Await(const std::function<bool()>& condition) {
+  if (condition()) return;
+  WakeEngine();
   The<std::condition_variable_any>().wait(TheLock(), condition);
 }
 
@@ -185,6 +209,7 @@ uint64_t Random() {
 microseconds RandomDelay() {
   // Frequent at first, so that a short test meets them; then rare, so that a long one stays quick.
   static int64_t drawn = 0;
+  if (TheSettings().max_delay_us == 0) return {};
   const bool delayed = Random() % (++drawn <= 512 ? 2 : 64) == 0;
   return microseconds(delayed ? Random() % (TheSettings().max_delay_us + 1) : 0);
 }
@@ -196,17 +221,26 @@ void Ring(Bell& bell) {
 
 void WakeEngine() { The<Engine>().Wake(); }
 
-OpPtr Submit(int device, Work work, const std::vector<OpPtr>& inputs) {
+OpPtr Submit(int device, Work work, std::span<const OpPtr> inputs) {
   return The<Engine>().Submit(device, std::move(work), inputs);
 }
 
 void RunAfter(const OpPtr& op, const OpPtr& input) {
+  if (input != nullptr) trace::AddEdge(op->number, input->number);
   if (Done(input)) return;
   input->dependents.push_back(op);
   ++op->unfinished_inputs;
 }
 
-void AwaitDevice(int device) { The<Engine>().AwaitDevice(device); }
+void AwaitOp(const OpPtr& op) {
+  if (op != nullptr) trace::AddHostWait(op->number);
+  Await([&] { return Done(op); });
+}
+
+void AwaitDevice(int device) {
+  trace::AddHostWait(trace::kAllOps);
+  The<Engine>().AwaitDevice(device);
+}
 
 void StartCallback(std::function<void()> callback, std::function<void()> after) {
   std::thread([callback = std::move(callback), after = std::move(after)] {

@@ -8,6 +8,7 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -68,6 +69,7 @@ struct Work {
   std::function<bool()> step = {};
   Bell* bell = nullptr;
   bool alone = false;
+  std::string_view label = {};           // What the trace calls it.
   std::chrono::microseconds delay = {};  // Added to the random one.
 };
 
@@ -87,9 +89,10 @@ struct Op {
 
 inline bool Done(const OpPtr& op) { return op == nullptr || op->done; }
 
-OpPtr Submit(int device, Work work, const std::vector<OpPtr>& inputs);
+OpPtr Submit(int device, Work work, std::span<const OpPtr> inputs);
 // For on_submit: adds an input, which may be null.
 void RunAfter(const OpPtr& op, const OpPtr& input);
+void AwaitOp(const OpPtr& op);
 // Waits for all that has been submitted so far.
 void AwaitDevice(int device);
 

@@ -34,13 +34,16 @@ bool Involves(const Capture& capture, int device, bool blocking_streams_only) {
   });
 }
 
-// Whether every node comes before the end of the stream that the capture began on.
+// Whether every captured node comes before the end of the stream that the capture began on.
 bool Joined(const Capture& capture) {
   const std::vector<Graph::Node>& nodes = capture.graph->nodes;
   std::set<size_t> reached = capture.streams.front()->last_nodes;
   for (size_t i = nodes.size(); i-- > 0;) {
-    if (!reached.contains(i)) return false;
-    reached.insert(nodes[i].inputs.begin(), nodes[i].inputs.end());
+    if (reached.contains(i)) {
+      reached.insert(nodes[i].inputs.begin(), nodes[i].inputs.end());
+    } else if (nodes[i].captured) {
+      return false;
+    }
   }
   return true;
 }
@@ -68,9 +71,13 @@ void EndCapture(const StreamPtr& origin, cudaGraph_t* graph) {
   ++The<Usage>().graphs;
 }
 
+cudaGraphNode_t NodeHandle(size_t index) { return reinterpret_cast<cudaGraphNode_t>(index + 1); }
+size_t NodeIndex(cudaGraphNode_t handle) { return reinterpret_cast<size_t>(handle) - 1; }
+
 cudaError_t GetCaptureInfo(std::string_view name, cudaStream_t handle,
                            cudaStreamCaptureStatus* status, unsigned long long* id,
-                           cudaGraph_t* graph) {
+                           cudaGraph_t* graph, const cudaGraphNode_t** nodes = nullptr,
+                           size_t* node_count = nullptr) {
   return CudaCall(name, [&] {
     const StreamPtr stream = FindStream(handle);
     for (const std::shared_ptr<Capture>& capture : Captures()) {
@@ -85,6 +92,11 @@ cudaError_t GetCaptureInfo(std::string_view name, cudaStream_t handle,
       *status = cudaStreamCaptureStatusActive;
       if (id != nullptr) *id = stream->capture->id;
       if (graph != nullptr) *graph = stream->capture->handle;
+      if (node_count != nullptr) *node_count = stream->last_nodes.size();
+      if (nodes == nullptr) return;
+      stream->listed_nodes.resize(stream->last_nodes.size());
+      std::ranges::transform(stream->last_nodes, stream->listed_nodes.begin(), NodeHandle);
+      *nodes = stream->listed_nodes.data();
     }
   });
 }
@@ -175,11 +187,59 @@ cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, cudaStreamCaptureStatu
                                      unsigned long long* id, cudaGraph_t* graph,
                                      const cudaGraphNode_t** nodes,
 #if CUDART_VERSION >= 13000
-                                     const cudaGraphEdgeData** /*edges*/,
+                                     const cudaGraphEdgeData** edges,
 #endif
                                      size_t* node_count) {
-  if (nodes != nullptr || node_count != nullptr) Die("a capture's nodes are not simulated");
-  return GetCaptureInfo(__func__, stream, status, id, graph);
+#if CUDART_VERSION >= 13000
+  if (edges != nullptr) *edges = nullptr;
+#endif
+  return GetCaptureInfo(__func__, stream, status, id, graph, nodes, node_count);
+}
+
+// The real NCCL edits the graph that is being captured, with these three calls.
+#if CUDART_VERSION >= 13000
+cudaError_t cudaStreamUpdateCaptureDependencies(cudaStream_t handle, cudaGraphNode_t* nodes,
+                                                const cudaGraphEdgeData* /*edges*/, size_t count,
+                                                unsigned flags) {
+  return CudaCall(__func__, [&] {
+    const StreamPtr stream = FindStream(handle);
+    Require(stream->capture != nullptr, cudaErrorIllegalState);
+    if (flags == cudaStreamSetCaptureDependencies) stream->last_nodes.clear();
+    for (cudaGraphNode_t node : std::span(nodes, count)) stream->last_nodes.insert(NodeIndex(node));
+  });
+}
+
+cudaError_t cudaGraphAddEventRecordNode(cudaGraphNode_t* node, cudaGraph_t graph,
+                                        const cudaGraphNode_t* inputs, size_t count,
+                                        cudaEvent_t event) {
+  return CudaCall(__func__, [&] {
+    std::vector<Graph::Node>& nodes = Graphs().Get(graph)->nodes;
+    *node = NodeHandle(nodes.size());
+    nodes.push_back({.work = RecordingOf(event), .inputs = {}, .captured = false});
+    for (cudaGraphNode_t input : std::span(inputs, count))
+      nodes.back().inputs.insert(NodeIndex(input));
+  });
+}
+
+cudaError_t cudaGraphAddDependencies(cudaGraph_t graph, const cudaGraphNode_t* from,
+                                     const cudaGraphNode_t* to, const cudaGraphEdgeData* /*edges*/,
+                                     size_t count) {
+  return CudaCall(__func__, [&] {
+    for (size_t i = 0; i < count; ++i) {
+      if (NodeIndex(from[i]) >= NodeIndex(to[i]))
+        Die("an edge to an earlier node is not simulated");
+      Graphs().Get(graph)->nodes.at(NodeIndex(to[i])).inputs.insert(NodeIndex(from[i]));
+    }
+  });
+}
+#endif
+
+cudaError_t cudaGraphGetNodes(cudaGraph_t graph, cudaGraphNode_t* nodes, size_t* count) {
+  return CudaCall(__func__, [&] {
+    const size_t size = Graphs().Get(graph)->nodes.size();
+    *count = nodes == nullptr ? size : std::min(*count, size);
+    for (size_t i = 0; nodes != nullptr && i < *count; ++i) nodes[i] = NodeHandle(i);
+  });
 }
 
 cudaError_t cudaGraphInstantiate(cudaGraphExec_t* executable, cudaGraph_t graph,

@@ -47,7 +47,7 @@ int DeviceKey() {
     for (const int signal : {SIGSEGV, SIGILL, SIGTRAP}) {
       sigaction(signal, &action, &earlier_actions[signal]);
     }
-    return pkey_alloc(0, PKEY_DISABLE_ACCESS);
+    return TheSettings().allow_host_access ? -1 : pkey_alloc(0, PKEY_DISABLE_ACCESS);
   }();
   return key;
 }
@@ -63,6 +63,12 @@ std::array<std::span<std::byte>, 2> Canaries(const Allocation& allocation) {
   const std::span<std::byte> data = allocation.data;
   return {{{data.data() - kAlignment, kAlignment},
            {data.data() + data.size(), RoundUp(data.size(), kAlignment) - data.size()}}};
+}
+
+std::shared_ptr<Allocation> Reserve(Allocation::Kind kind, int device, size_t bytes) {
+  auto allocation = std::make_shared<Allocation>(kind, device, bytes);
+  The<Memory>().by_address[allocation->reserved.data()] = allocation;
+  return allocation;
 }
 
 }  // namespace
@@ -87,16 +93,17 @@ void Allocation::Map() {
                     kind == Kind::kPinned ? -1 : DeviceKey()) != 0) {
     Die("cannot map {} bytes: {}", pages.size(), std::strerror(errno));
   }
+  mapped = true;
+  if (!guarded) return;
   const DeviceAccess access;
   std::memset(data.data(), kPoison, data.size());
   for (const std::span<std::byte> side : Canaries(*this)) std::ranges::fill(side, canary);
-  mapped = true;
   The<Memory>().mapped.insert(this);
 }
 
 void Allocation::Unmap() {
   if (!mapped) Die("memory is freed before its allocation has run");
-  CheckCanaries();
+  if (guarded) CheckCanaries();
   if (mmap(reserved.data(), reserved.size(), PROT_NONE, kAnonymous | MAP_FIXED, -1, 0) ==
       MAP_FAILED) {
     Die("cannot unmap {} bytes: {}", reserved.size(), std::strerror(errno));
@@ -120,8 +127,14 @@ void Allocation::CheckCanaries() const {
 std::shared_ptr<Allocation> Allocate(Allocation::Kind kind, int device, size_t bytes) {
   const int64_t available = TheSettings().memory_bytes - The<Usage>().bytes;
   Require(std::cmp_less_equal(bytes, available), cudaErrorMemoryAllocation);
-  auto allocation = std::make_shared<Allocation>(kind, device, bytes);
-  The<Memory>().by_address[allocation->reserved.data()] = allocation;
+  return Reserve(kind, device, bytes);
+}
+
+std::shared_ptr<Allocation> AllocateUnguarded(int device, size_t bytes) {
+  std::shared_ptr<Allocation> allocation = Reserve(Allocation::Kind::kDevice, device, bytes);
+  allocation->guarded = false;
+  allocation->owned = true;
+  allocation->Map();
   return allocation;
 }
 
@@ -167,6 +180,18 @@ void CheckRunningAccess(std::string_view call, const void* address, size_t bytes
 
 void CheckAllCanaries() {
   for (const Allocation* allocation : The<Memory>().mapped) allocation->CheckCanaries();
+}
+
+void FillSparsely(void* address, int value, size_t bytes) {
+  auto* first = static_cast<std::byte*>(address);
+  const size_t head = -reinterpret_cast<uintptr_t>(address) % PageBytes();
+  const size_t pages = bytes > head ? (bytes - head) / PageBytes() * PageBytes() : 0;
+  if (value != 0 || pages == 0 || madvise(first + head, pages, MADV_DONTNEED) != 0) {
+    std::memset(first, value, bytes);
+    return;
+  }
+  std::memset(first, 0, head);
+  std::memset(first + head + pages, 0, bytes - head - pages);
 }
 
 DeviceAccess::DeviceAccess() {

@@ -24,16 +24,19 @@ struct Allocation {
   void Unmap();
   void CheckCanaries() const;
 
-  const Kind kind;
+  Kind kind;
   const int device;
   std::span<std::byte> reserved;  // Guard pages included.
   std::span<std::byte> data;
   std::byte canary;
+  bool guarded = true;  // Whether it has poison and canaries.
   bool owned = false;   // As the host sees it: no free has been issued.
   bool mapped = false;  // As the streams see it: its allocation has run, and its free has not.
 };
 
 std::shared_ptr<Allocation> Allocate(Allocation::Kind kind, int device, size_t bytes);
+// Device memory that is not guarded or counted, so that pages which nobody uses cost nothing.
+std::shared_ptr<Allocation> AllocateUnguarded(int device, size_t bytes);
 // What cudaMalloc and cudaFree do, for each kind of memory that is not ordered by a stream.
 void* AllocateNow(Allocation::Kind kind, size_t bytes);
 void FreeNow(const void* address, Allocation::Kind kind);
@@ -47,6 +50,10 @@ void CheckIssuedAccess(std::string_view call, const void* address, size_t bytes,
 void CheckRunningAccess(std::string_view call, const void* address, size_t bytes);
 
 void CheckAllCanaries();
+
+// A memset that hands whole pages of zeros back to the system. The real NCCL clears hundreds of
+// megabytes that its inert kernels never use.
+void FillSparsely(void* address, int value, size_t bytes);
 
 // Only while this lives may the thread touch device memory. A fault is then blamed on a kernel.
 class DeviceAccess {

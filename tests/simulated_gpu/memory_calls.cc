@@ -100,7 +100,7 @@ void Fill(void* to, int value, size_t bytes, Stream& stream) {
   Enqueue(stream, {.run = [=] {
             CheckRunningAccess("cudaMemset", to, bytes);
             const DeviceAccess access;
-            std::memset(to, value, bytes);
+            FillSparsely(to, value, bytes);
           }});
 }
 
@@ -140,7 +140,7 @@ cudaError_t cudaHostAlloc(void** address, size_t bytes, unsigned /*flags*/) {
 
 cudaError_t cudaHostGetDevicePointer(void** device_address, void* address, unsigned /*flags*/) {
   return CudaCall(__func__, [&] {
-    Require(FindAllocation(address) && !OnDevice(address), cudaErrorInvalidValue);
+    Require(!OnDevice(address), cudaErrorInvalidValue);
     *device_address = address;
   });
 }
@@ -162,6 +162,10 @@ cudaError_t cudaMemPoolCreate(cudaMemPool_t* pool, const cudaMemPoolProps* prope
     if (properties->location.id != UseCurrentDevice()) Die("a pool is made for another GPU");
     *pool = Pools().Add(std::make_shared<Pool>(Pool{properties->location.id}));
   });
+}
+
+cudaError_t cudaMemPoolDestroy(cudaMemPool_t pool) {
+  return CudaCall(__func__, [&] { Pools().Remove(pool); });
 }
 
 cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t pool, cudaMemPoolAttr /*attribute*/,

@@ -99,11 +99,13 @@ int Version(const char* name, int fallback) {
 Settings ReadSettings() {
   Settings settings{
       .gpus = VisibleGpus(InstalledGpus()),
+      .installed_gpus = static_cast<int>(InstalledGpus().size()),
       .driver_version = Version("SIMULATED_GPU_DRIVER_VERSION", CUDART_VERSION),
       .nccl_version = Version("SIMULATED_GPU_NCCL_VERSION", NCCL_VERSION_CODE),
       .fabric = Choice("SIMULATED_GPU_FABRIC", {"0", "1"}) == "1",
       .exclusive = Choice("SIMULATED_GPU_EXCLUSIVE", {"0", "1"}) == "1",
       .allow_several = Choice("SIMULATED_GPU_ALLOW_SEVERAL", {"0", "1"}) == "1",
+      .allow_host_access = Choice("SIMULATED_GPU_ALLOW_HOST_ACCESS", {"0", "1"}) == "1",
       .memory_bytes = Number(Variable("SIMULATED_GPU_MEMORY_MB", "16384")) << 20,
       .max_delay_us = Number(Variable("SIMULATED_GPU_DELAY_US", "300")),
       .nccl_delay_us = Number(Variable("SIMULATED_GPU_NCCL_DELAY_US", "0")),

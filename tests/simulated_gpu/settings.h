@@ -18,12 +18,14 @@ struct Gpu {
 
 struct Settings {
   std::vector<Gpu> gpus;  // The visible ones.
+  int installed_gpus = 0;
   cudaError_t driver_error = cudaSuccess;
   int driver_version = CUDART_VERSION;
   int nccl_version = 0;
   bool fabric = false;
   bool exclusive = false;
   bool allow_several = false;
+  bool allow_host_access = false;
   int64_t memory_bytes = 0;
   int64_t max_delay_us = 0;
   int64_t nccl_delay_us = 0;

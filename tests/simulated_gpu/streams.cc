@@ -51,7 +51,7 @@ cudaError_t Query(std::string_view name, const Find& find, Handle handle, bool w
   const cudaError_t error = CudaCall(name, [&] {
     const OpPtr op = LastOp(*find(handle));
     RefuseUnsafeCallDuringCapture();
-    if (wait) Await([&] { return Done(op); });
+    if (wait) AwaitOp(op);
     done = Done(op);
   });
   return error == cudaSuccess && !done ? cudaErrorNotReady : error;
@@ -78,6 +78,10 @@ cudaError_t CreateEvent(std::string_view name, cudaEvent_t* handle, unsigned fla
   });
 }
 
+Work RecordingOf(const std::shared_ptr<Event>& event) {
+  return {.on_submit = [event](const OpPtr& op) { *event = {event->device, event->timed, op}; }};
+}
+
 void Record(const std::shared_ptr<Event>& event, Stream& stream, bool external) {
   Require(event->device == stream.device, cudaErrorInvalidResourceHandle);
   Require(!external || stream.capture, cudaErrorIllegalState);
@@ -86,8 +90,11 @@ void Record(const std::shared_ptr<Event>& event, Stream& stream, bool external) 
     *event = {event->device, event->timed, nullptr, stream.capture, stream.last_nodes};
     return;
   }
-  Enqueue(stream,
-          {.on_submit = [event](const OpPtr& op) { *event = {event->device, event->timed, op}; }});
+  if (stream.capture) {
+    Enqueue(stream, RecordingOf(event));
+  } else {
+    *event = {event->device, event->timed, Enqueue(stream, {})};
+  }
 }
 
 void Wait(const StreamPtr& stream, const std::shared_ptr<Event>& event, bool external) {
@@ -133,6 +140,9 @@ OpPtr Enqueue(Stream& stream, Work work) {
     stream.last_nodes = {nodes.size() - 1};
     return nullptr;
   }
+  if (stream.kind == Stream::Kind::kNonBlocking) {
+    return stream.last = Submit(stream.device, std::move(work), {&stream.last, 1});
+  }
   Legacy& legacy = LegacyOf(stream.device);
   std::vector<OpPtr> inputs = {stream.last};
   if (stream.kind == Stream::Kind::kLegacy) {
@@ -145,9 +155,11 @@ OpPtr Enqueue(Stream& stream, Work work) {
   return stream.last;
 }
 
-void AwaitStream(Stream& stream) {
-  Await([op = LastOp(stream)] { return Done(op); });
-}
+void RecordEvent(cudaEvent_t event, Stream& stream) { Record(FindEvent(event), stream, false); }
+
+Work RecordingOf(cudaEvent_t event) { return RecordingOf(FindEvent(event)); }
+
+void AwaitStream(Stream& stream) { AwaitOp(LastOp(stream)); }
 
 extern "C" {
 
@@ -229,7 +241,7 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
 }
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
-  return CudaCall(__func__, [&] { Record(FindEvent(event), *FindStream(stream), false); });
+  return CudaCall(__func__, [&] { RecordEvent(event, *FindStream(stream)); });
 }
 
 cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t stream, unsigned flags) {

@@ -15,6 +15,7 @@ struct Graph {
   struct Node {
     Work work;
     std::set<size_t> inputs;  // Earlier nodes.
+    bool captured = true;     // Otherwise the program added it, and need not join it.
   };
   std::vector<Node> nodes;
   std::vector<std::shared_ptr<void>> user_objects;
@@ -45,8 +46,9 @@ struct Stream {
   int priority = 0;
   OpPtr last = nullptr;
   std::shared_ptr<Capture> capture = nullptr;
-  std::set<size_t> last_nodes = {};  // What stands for `last` during a capture.
-  uint64_t id = 0;                   // Given when first asked for.
+  std::set<size_t> last_nodes = {};                // What stands for `last` during a capture.
+  std::vector<cudaGraphNode_t> listed_nodes = {};  // What cudaStreamGetCaptureInfo last returned.
+  uint64_t id = 0;                                 // Given when first asked for.
 };
 using StreamPtr = std::shared_ptr<Stream>;
 
@@ -55,6 +57,9 @@ StreamPtr FindStream(cudaStream_t handle);
 // Runs `work` in the stream's order, or captures it and returns null.
 OpPtr Enqueue(Stream& stream, Work work);
 void AwaitStream(Stream& stream);
+void RecordEvent(cudaEvent_t event, Stream& stream);
+// A node that records the event at each launch of its graph.
+Work RecordingOf(cudaEvent_t event);
 
 // The rules of capture, in graphs.cc. The first two throw and ruin the captures concerned.
 void RefuseUnsafeCallDuringCapture();
