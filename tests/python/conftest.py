@@ -53,7 +53,8 @@ def launch(tmp_path_factory):
 
     The program is a module's function, which gets the arguments as strings, or a script's Path, or
     a script's text. `launcher` is "mpirun", "rankwise", or None for one process on its own.
-    `python` is an interpreter that has the package installed.
+    `python` is an interpreter that has the package installed. With `nccl`, the ranks run on the
+    stand-in card, where the real PyTorch has CUDA tensors; it is a choice of with-stand-in's.
     """
     tmp_path_factory.getbasetemp()  # Now, or threads that launch at once would each make one.
 
@@ -63,6 +64,7 @@ def launch(tmp_path_factory):
         *arguments,
         env=None,
         simulated_gpu=False,
+        nccl=None,
         check=True,
         timeout=120,
         launcher="mpirun",
@@ -84,6 +86,12 @@ def launch(tmp_path_factory):
             # Its kernels' indices are in static thread-local storage, which must have room.
             _prepend(environment, "GLIBC_TUNABLES", "glibc.rtld.optional_static_tls=16384")
             environment["RANKWISE_DEVICE_TARGET"] = "GPU"
+        interpreter = [python or sys.executable]
+        if nccl:
+            interpreter = [ROOT / "tests/simulated_gpu/with-stand-in", "--nccl", nccl, *interpreter]
+            environment |= {"BUILD_DIR": str(BUILD), "RANKWISE_DEVICE_TARGET": "GPU"}
+            # A size that an inert kernel left unwritten must not use up the machine's memory.
+            environment["SIMULATED_GPU_MEMORY_MB"] = "1024"
         start = {
             "mpirun": [ROOT / "scripts/mpirun-local", "-n", ranks],
             "rankwise": [
@@ -95,7 +103,7 @@ def launch(tmp_path_factory):
             None: [],
         }[launcher]
         script = _script_for(program, folder)
-        command = [*map(str, [*start, python or sys.executable, script, *arguments])]
+        command = [*map(str, [*start, *interpreter, script, *arguments])]
         with subprocess.Popen(
             command,
             cwd=folder,

@@ -53,6 +53,10 @@ const char* nvmlErrorString(int error) {
   return error == kNvmlNotFound ? "not found" : "not simulated";
 }
 
+int nvmlSystemGetCudaDriverVersion_v2(int* version) {
+  return Answer(version, TheSettings().driver_version);
+}
+
 int nvmlDeviceGetCount_v2(int* count) { return Answer(count, TheSettings().installed_gpus); }
 
 int nvmlDeviceGetHandleByIndex(int slot, NvmlCard* card) {
@@ -99,9 +103,12 @@ int nvmlDeviceGetGpuFabricInfoV(NvmlCard /*card*/, FabricInfo* info) {
   return Answer(info, {info->version, {1}, kNvmlSuccess, 0, kCompleted});
 }
 
-// NCCL needs these to exist, and copes with a card that cannot answer them.
+// NCCL and PyTorch need these to exist, and cope with a card that cannot answer them.
+int nvmlDeviceGetComputeRunningProcesses() { return kNvmlNotSupported; }
 int nvmlDeviceGetFieldValues() { return kNvmlNotSupported; }
 int nvmlDeviceGetNvLinkCapability() { return kNvmlNotSupported; }
+int nvmlDeviceGetNvLinkRemoteDeviceType() { return kNvmlNotSupported; }
+int nvmlDeviceGetNvLinkRemotePciInfo_v2() { return kNvmlNotSupported; }
 int nvmlDeviceGetNvLinkRemotePciInfo() { return kNvmlNotSupported; }
 int nvmlDeviceGetNvLinkState() { return kNvmlNotSupported; }
 int nvmlDeviceGetPlatformInfo() { return kNvmlNotSupported; }

@@ -1,0 +1,95 @@
+"""The real PyTorch on CUDA tensors, with real values from the simulated NCCL and host_operators."""
+
+import re
+from unittest import mock
+
+import host_operators
+import test_torch_calls
+import test_torch_training
+import torch
+import torch.distributed as dist
+
+import rankwise.torch
+
+
+def test_calls_and_training(launch, tmp_path):
+    output = launch(run_the_cpus_checks, 2, tmp_path, nccl="simulated").stdout
+    assert output.count("all checks passed") == 2, output
+    assert output.count("weights match") == 2 * len(test_torch_training.TRAINERS), output
+    assert output.count("replays match") == 2, output
+
+
+def test_a_missing_wait_gives_wrong_weights(launch):
+    late = {"SIMULATED_GPU_NCCL_DELAY_US": "40000"}  # So an operator that does not wait is first.
+    output = launch(train_with_and_without_waits, 2, nccl="simulated", env=late).stdout
+    for name in ("ddp", "fsdp2"):
+        assert re.findall(rf"{name} with waits: (right|wrong)", output) == ["right"] * 2, output
+        assert f"{name} without waits: wrong" in output, output
+
+
+def run_the_cpus_checks(folder):
+    host_operators.install()
+    with rankwise.Job(host_only=True):
+        device = rankwise.torch.device()
+        assert device.type == "cuda"
+        test_torch_calls.run_checks("rankwise://", device, seeds=6)
+        test_torch_training.compare_with_gloo(folder)
+        replay_a_graph(device)
+
+
+def replay_a_graph(device):
+    dist.init_process_group("rankwise", init_method="rankwise://")
+    source = torch.ones(3, device=device)
+    dist.all_reduce(source)  # NCCL connects outside of the capture.
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        doubled = source * 2
+        dist.all_reduce(doubled)
+        result = doubled + 1
+    for value in (3, 5):
+        source.fill_(value)
+        graph.replay()
+        assert result.tolist() == [2 * value * dist.get_world_size() + 1] * 3
+    del graph
+    dist.destroy_process_group()
+    print("replays match")
+
+
+def replicated(device):
+    return test_torch_training.replicate(test_torch_training.Model(), device, megabytes=25)
+
+
+def sharded(device):
+    mesh = dist.device_mesh.init_device_mesh(device.type, (dist.get_world_size(),))
+    model = test_torch_training.shard(mesh)
+    model._set_unshard_async_op(True)  # Otherwise FSDP2 orders its streams without a Work.
+    return model
+
+
+def train_with_and_without_waits():
+    host_operators.install()
+    torch.set_num_threads(1)
+    dist.init_process_group("rankwise", init_method="rankwise://")
+    device = rankwise.torch.device()
+    expected = trained(replicated(torch.device("cpu")), torch.device("cpu"), waits=True)
+    for name, make in {"ddp": replicated, "fsdp2": sharded}.items():
+        for waits in (True, False):
+            is_right = torch.allclose(trained(make(device), device, waits), expected, 0, 1e-5)
+            words = f"{'with' if waits else 'without'} waits: {'right' if is_right else 'wrong'}"
+            print(f"{name} {words}")
+    dist.destroy_process_group()
+
+
+def trained(model, device, waits):
+    """The waits stay for the first steps, in which DDP agrees on its buckets, and for the reading
+    of the weights. So only the last step can go wrong."""
+    test_torch_training.train(model, device, steps=2)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    optimizer.zero_grad()
+    tokens = (torch.arange(8) + dist.get_rank()).to(device)
+    work = rankwise.torch._work.CudaWork
+    with mock.patch.object(work, "_finish", work._finish if waits else lambda _: None):
+        torch.nn.functional.cross_entropy(model(tokens), tokens % 5).backward()
+        optimizer.step()
+    torch.cuda.synchronize()
+    return test_torch_training.weights_of(model)
