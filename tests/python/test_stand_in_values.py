@@ -87,7 +87,7 @@ def trained(model, device, waits):
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
     optimizer.zero_grad()
     tokens = (torch.arange(8) + dist.get_rank()).to(device)
-    work = rankwise.torch._work.CudaWork
+    work = rankwise.torch._cuda_work.CudaWork
     with mock.patch.object(work, "_finish", work._finish if waits else lambda _: None):
         torch.nn.functional.cross_entropy(model(tokens), tokens % 5).backward()
         optimizer.step()

@@ -13,13 +13,13 @@ NATIVE_DTYPES = frozenset(
     + [getattr(torch, f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)]
 )
 
-_OPERATORS = {
-    ReduceOp.SUM: "sum",
-    ReduceOp.AVG: "average",
-    ReduceOp.PRODUCT: "product",
-    ReduceOp.MIN: "min",
-    ReduceOp.MAX: "max",
-    ReduceOp.PREMUL_SUM: "sum",
+# By the operators' numbers, which are quicker to look up.
+PLAIN_OPERATORS = {
+    ReduceOp.SUM.value: "sum",
+    ReduceOp.AVG.value: "average",
+    ReduceOp.PRODUCT.value: "product",
+    ReduceOp.MIN.value: "min",
+    ReduceOp.MAX.value: "max",
 }
 _BOOL_OPERATORS = {ReduceOp.BAND: "min", ReduceOp.BOR: "max"}
 
@@ -81,7 +81,10 @@ def copy(sources: Sequence[Tensor], targets: Sequence[Tensor]) -> None:
 def operator(op: ReduceOp, dtype: torch.dtype) -> tuple[str, float | Tensor | None]:
     """Rankwise's name for `op`, and the factor by which to multiply the inputs first, if any."""
     kind = op.op
-    name = _OPERATORS.get(kind) or (_BOOL_OPERATORS.get(kind) if dtype is torch.bool else None)
+    name = PLAIN_OPERATORS.get(kind.value)
+    scales = name is None and kind == ReduceOp.PREMUL_SUM
+    if name is None:
+        name = "sum" if scales else _BOOL_OPERATORS.get(kind) if dtype is torch.bool else None
     if name is None:
         raise rankwise.TypeError(
             f"rankwise: {dtype} cannot be reduced with {kind.name}, because NCCL has no bitwise "
@@ -89,7 +92,7 @@ def operator(op: ReduceOp, dtype: torch.dtype) -> tuple[str, float | Tensor | No
         )
     if dtype not in NATIVE_DTYPES and not (dtype.is_complex and name in ("sum", "average")):
         raise rankwise.TypeError(f"rankwise: {dtype} cannot be reduced with {kind.name}")
-    if name != "sum" or kind == ReduceOp.SUM:
+    if not scales:
         return name, None
     if not (dtype.is_floating_point or dtype.is_complex):
         raise rankwise.TypeError(f"rankwise: PREMUL_SUM needs floats, not {dtype}")

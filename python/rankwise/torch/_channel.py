@@ -4,16 +4,18 @@ import collections
 import functools
 import zlib
 from datetime import timedelta
+from typing import Any
 
 import torch
 import torch.distributed as dist
 
 import rankwise
-from rankwise.torch import _job
+from rankwise.torch import _direct, _job
+from rankwise.torch._cuda_work import Copies, CudaWork, SideStream
 from rankwise.torch._futures import OrderedFutures
-from rankwise.torch._plan import Plan
+from rankwise.torch._plan import NO_ROUTE, Plan, Route
 from rankwise.torch._running import RunningCalls
-from rankwise.torch._work import CpuWork, CudaWork, Work
+from rankwise.torch._work import CpuWork, Work
 
 _ZERO = timedelta(0)
 _groups_made: collections.Counter[tuple[int, ...]] = collections.Counter()
@@ -68,7 +70,7 @@ class Channel:
         self._transfers = job.new_group(
             f"{name} p2p", ranks, host_only=on_cpu, overlap_transfers=True, timeout=seconds, gpu=gpu
         )
-        self._side_streams: dict[object, torch.cuda.Stream] = {}
+        self._side_streams: dict[Route, SideStream] = {}
         self._futures = OrderedFutures()
         self._running = RunningCalls()
         self._closed = False
@@ -83,21 +85,48 @@ class Channel:
         if self.device.type != "cpu":
             self.job.split(self.group, "", color=None)
 
-    def _on_gpu(self, started: rankwise.Work, plan: Plan) -> Work:
-        side = self._side_streams.get(plan.route)
+    def _side_stream(self, route: Route) -> SideStream:
+        side = self._side_streams.get(route)
         if side is None:
-            # PyTorch's streams of the usual priority are shared with the program's own.
-            side = torch.cuda.Stream(self.device, priority=-1)  # type: ignore[no-untyped-call]
-            self._side_streams[plan.route] = side
-        if not plan.calls:  # There is nothing to overlap with.
+            side = self._side_streams[route] = SideStream(self.device)
+        return side
+
+    def _on_gpu(self, started: rankwise.Work, plan: Plan) -> Work:
+        side = self._side_stream(plan.route)
+        copies = None
+        if plan.calls and plan.after:
+            copies = Copies(started, plan.after, side)
+        else:  # There is nothing to overlap with.
             for step in plan.after:
                 step()
-            plan.after.clear()
-        return CudaWork(started, plan, side, self._running.on_gpu)
+        return CudaWork(started, plan.results, plan.written, side, self._running.on_gpu, copies)
 
     def set_timeout(self, timeout: timedelta) -> None:
         for group in (self.group, self._on_host, self._transfers):
             group.timeout = timeout.total_seconds()
+
+    def try_direct(self, way: _direct.Way, arguments: tuple[Any, ...]) -> tuple[bool, Work | None]:
+        """Returns whether it could make the call with no Plan, and then its Work if it has one."""
+        results, options = arguments[0], arguments[-1]
+        if type(results) is not list:
+            results = [results]
+        running = self._running
+        if len(results) != 1 or options.timeout > _ZERO or running.has_copies():
+            return False, None
+        on_gpu = results[0].is_cuda
+        asynchronous = options.asyncOp
+        self.catch_up(wait=not (on_gpu or asynchronous))
+        try:
+            started = way(self.group if on_gpu else self._on_host, asynchronous, *arguments)
+        except (_direct.Indirect, rankwise.TypeError, rankwise.ValueError):
+            return False, None
+        if started is None:
+            return True, None
+        if on_gpu:
+            side = self._side_stream(NO_ROUTE)
+            return True, CudaWork(started, results, results, side, running.on_gpu)
+        running.add_on_cpu(started, results, None)
+        return True, CpuWork(started, results, (), self._futures)
 
     def run(self, plan: Plan, timeout: timedelta | None = None) -> None:
         """Completes the plan on the CPU, or enqueues it on the current CUDA stream."""
@@ -127,8 +156,7 @@ class Channel:
         started = self._transfers.batch_async(plan.calls)
         if not plan.results[0].is_cuda:
             return CpuWork(started, plan.results, plan.after, None)
-        if self._running.on_gpu:
-            self._running.retire_on_gpu()
+        self._running.on_gpu.retire()
         return self._on_gpu(started, plan)
 
     def barrier(self, asynchronous: bool, timeout: timedelta | None) -> Work | None:
@@ -148,8 +176,6 @@ class Channel:
     def catch_up(self, wait: bool) -> None:
         if self._futures.unfinished:
             self._futures.let_callbacks_go_first()
-        if self._running.on_gpu:
-            self._running.retire_on_gpu()
         self._running.retire(wait)
 
     def close(self) -> None:

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch._C import _distributed_c10d as c10d
 
 import rankwise
-from rankwise.torch import _job, _sparse
+from rankwise.torch import _direct, _job, _sparse
 from rankwise.torch._callers import arguments_of
 from rankwise.torch._channel import Channel
 from rankwise.torch._compiler import never_traced
@@ -63,12 +63,14 @@ def _only(items: list[T]) -> T:
     return items[0]
 
 
-def _collective(options_type: Any) -> Callable[[Callable[..., None]], Any]:
+def _collective(
+    options_type: Any, direct: _direct.Way | None = None
+) -> Callable[[Callable[..., None]], Any]:
     """Makes a method of PyTorch's out of a function that adds the call to a plan."""
 
     def decorate(add: Callable[..., None]) -> Any:
         def method(self: "ProcessGroup", *arguments: Any, **named: Any) -> Work | None:
-            if named.keys() == {"opts"}:
+            if named and named.keys() == {"opts"}:
                 arguments += (named.pop("opts"),)
             if not arguments or type(arguments[-1]) is not options_type:
                 if name in ("_allgather_base", "_reduce_scatter_base"):  # Their only short form.
@@ -80,17 +82,18 @@ def _collective(options_type: Any) -> Callable[[Callable[..., None]], Any]:
             if getattr(options, "config", None):
                 raise rankwise.ValueError("rankwise: a collective takes no config")
             coalesced = self._open.coalesced
-            plan = coalesced or self._channel.new_plan()
-            add(self, plan, *arguments)
             if coalesced:
+                add(self, coalesced, *arguments)
                 return None
-            if options.asyncOp:
-                work = self._channel.start(plan, options.timeout)
-                if c10d._allow_inflight_collective_as_graph_input():
-                    work.wait()  # Compiled code would look for it in a registry of C++ objects.
-                return work
-            self._channel.run(plan, options.timeout)
-            return None
+            channel = self._channel
+            made, work = channel.try_direct(direct, arguments) if direct else (False, None)
+            if not made:
+                plan = channel.new_plan()
+                add(self, plan, *arguments)
+                work = (channel.start if options.asyncOp else channel.run)(plan, options.timeout)
+            if work is not None and c10d._allow_inflight_collective_as_graph_input():
+                work.wait()  # Compiled code would look for it in a registry of C++ objects.
+            return work
 
         name = add.__name__
         return method
@@ -149,7 +152,7 @@ class ProcessGroup(dist.ProcessGroup):
         self._name = self._description = ""
         self._open = _OpenPlans()
 
-    @_collective(c10d.AllreduceOptions)
+    @_collective(c10d.AllreduceOptions, _direct.all_reduce)
     def allreduce(self, plan: Plan, tensors: Tensors, options: Any) -> None:
         tensor = _only(tensors)
         if tensor.is_sparse:
@@ -169,7 +172,7 @@ class ProcessGroup(dist.ProcessGroup):
     def reduce(self, plan: Plan, tensors: Tensors, options: Any) -> None:
         plan.reduce(_only(tensors), options.rootRank, options.reduceOp)
 
-    @_collective(c10d.BroadcastOptions)
+    @_collective(c10d.BroadcastOptions, _direct.broadcast)
     def broadcast(self, plan: Plan, tensors: Tensors, options: Any) -> None:
         plan.broadcast(_only(tensors), options.rootRank)
 
@@ -184,7 +187,7 @@ class ProcessGroup(dist.ProcessGroup):
         for parts, tensor in zip(zip(*outputs, strict=True), inputs, strict=True):
             plan.all_gather_list(parts, tensor)
 
-    @_collective(c10d.AllgatherOptions)
+    @_collective(c10d.AllgatherOptions, _direct.all_gather)
     def _allgather_base(self, plan: Plan, output: Tensor, tensor: Tensor, _: Any) -> None:
         plan.all_gather(output, tensor)
 
@@ -213,7 +216,7 @@ class ProcessGroup(dist.ProcessGroup):
     ) -> None:
         plan.reduce_scatter_list(_only(outputs), _only(inputs), options.reduceOp)
 
-    @_collective(c10d.ReduceScatterOptions)
+    @_collective(c10d.ReduceScatterOptions, _direct.reduce_scatter)
     def _reduce_scatter_base(
         self, plan: Plan, output: Tensor, tensor: Tensor, options: Any
     ) -> None:

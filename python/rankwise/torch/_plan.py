@@ -14,7 +14,8 @@ from rankwise.torch._buffers import copy, dense, is_direct, native, operator, pl
 # On the CPU, a list of parts this large is faster moved part by part than packed into one buffer.
 _UNPACKED_FROM_BYTES = 16 << 10
 
-_NO_ROUTE: frozenset[tuple[int, bool]] = frozenset()
+Route = frozenset[tuple[int, bool]]  # For each transfer, its peer and whether it sends.
+NO_ROUTE: Route = frozenset()
 
 
 class Plan:
@@ -46,7 +47,7 @@ class Plan:
         self.after: list[Callable[[], object]] = []  # Once the calls are complete.
         self.results: list[Tensor] = []  # The outputs, or the input on a rank that has none.
         self.written: list[Tensor] = []
-        self.route = _NO_ROUTE  # Each transfer's peer, and whether it sends.
+        self.route = NO_ROUTE
 
     def all_reduce(self, tensor: Tensor, op: ReduceOp) -> None:
         name, factor = operator(op, tensor.dtype)

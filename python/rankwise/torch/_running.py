@@ -9,12 +9,12 @@ import threading
 from collections.abc import Iterable
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
 import rankwise
 from rankwise.torch._buffers import extent, is_direct
-from rankwise.torch._work import CpuWork, Unwaited
+from rankwise.torch._cuda_work import Unwaited
+from rankwise.torch._work import CpuWork
 
 
 class _Call(NamedTuple):
@@ -32,7 +32,10 @@ class RunningCalls:
         self._on_cpu: collections.deque[_Call] = collections.deque()
         self.copying: set[CpuWork] = set()
         self._retiring = threading.Lock()
-        self.on_gpu: Unwaited = {}
+        self.on_gpu = Unwaited()
+
+    def has_copies(self) -> bool:
+        return bool(self.copying or self.on_gpu.copying)
 
     def add_on_cpu(
         self, started: rankwise.Work, written: list[Tensor], copying: CpuWork | None
@@ -42,36 +45,23 @@ class RunningCalls:
         self._on_cpu.append(_Call(started, [extent(tensor) for tensor in written], copying))
 
     def await_writers(self, tensor: Tensor, reads_now: bool) -> None:
-        if not (reads_now or self.copying or self.on_gpu):
+        if not (reads_now or self.has_copies()):
             return
         is_direct(tensor)  # Refuses one that has no strides.
+        own = extent(tensor)
         if tensor.is_cuda:
-            for work in list(self.on_gpu):
-                if (reads_now or work.copies) and _overlaps(
-                    extent(tensor), map(extent, work.written)
-                ):
+            for work in list(self.on_gpu.works if reads_now else self.on_gpu.copying):
+                if _overlaps(own, map(extent, work.written)):
                     work.wait()  # This only orders the current stream.
             return
-        own = extent(tensor)
         for call in self._on_cpu.copy():
             if (reads_now or call.copying) and _overlaps(own, call.written):
                 (call.copying or call.started).wait()
 
-    def retire_on_gpu(self) -> None:
-        """Forgets the oldest calls that have ended though nobody has waited for them."""
-        if torch.cuda.is_current_stream_capturing():
-            return
-        for _ in range(2):
-            work = next(iter(self.on_gpu), None)
-            if work is None:
-                return
-            # One that goes on moves to the back, so that an open receive keeps no others here.
-            self.on_gpu.pop(work, None)
-            if not work.has_ended():
-                self.on_gpu[work] = None
-
     def retire(self, wait: bool) -> None:
         """Forgets the calls that are complete, or waits for all, and copies out their results."""
+        if self.on_gpu.works:
+            self.on_gpu.retire()
         while self._on_cpu:
             with self._retiring:
                 oldest = self._on_cpu[0] if self._on_cpu else None

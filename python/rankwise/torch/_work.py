@@ -1,4 +1,4 @@
-"""Asynchronous calls, and their futures."""
+"""Asynchronous calls and their futures: what all share, and those on the CPU."""
 
 import threading
 from collections.abc import Callable, Sequence
@@ -13,19 +13,19 @@ import rankwise
 from rankwise.torch._callers import is_called_by_autograd
 from rankwise.torch._compiler import never_traced
 from rankwise.torch._futures import OrderedFutures, complete_on_end
-from rankwise.torch._plan import Plan
 
 
 @never_traced
 class Work(dist.Work):
     """What calls on both kinds of device share. Each method raises the call's error, if any."""
 
+    _future: Future[list[Tensor]] | None = None
+    source: int | None = None
+
     def __init__(self, work: rankwise.Work, results: list[Tensor]) -> None:
-        super().__init__()
+        dist.Work.__init__(self)
         self._work = work
         self._results = results
-        self._future: Future[list[Tensor]] | None = None
-        self.source: int | None = None
 
     def _finish(self) -> None:
         raise NotImplementedError
@@ -122,76 +122,3 @@ class CpuWork(Work):
         submit = self._futures.complete_on_end if self._futures else complete_on_end
         submit(self._work, lambda: start.set_result(None))
         return future
-
-
-@never_traced
-class CudaWork(Work):
-    """Waiting orders the current stream after the call. Rankwise keeps the call's tensors until
-    the GPU is done with them, so the caching allocator cannot hand them out early.
-
-    The copies after the call, and its future, are put on `side`, a stream that only follows calls
-    of the same order. On the caller's stream they would hold up its work.
-    """
-
-    def __init__(
-        self, work: rankwise.Work, plan: Plan, side: torch.cuda.Stream, unwaited: "Unwaited"
-    ) -> None:
-        super().__init__(work, plan.results)
-        self.written = plan.written
-        self.copies = _Copies(work, plan.after, side) if plan.after else None
-        self._side = side
-        self._unwaited = unwaited
-        unwaited[self] = None
-
-    def has_ended(self) -> bool:
-        """Never raises. Not for use during a capture."""
-        return self._work._has_ended() and (self.copies is None or self.copies.have_ended())
-
-    def _finish(self) -> None:
-        self._work.wait()
-        if self.copies is None or self.copies.wait():
-            self._unwaited.pop(self, None)
-
-    def is_completed(self) -> bool:
-        return self._work.is_complete() and self.has_ended()
-
-    def _new_future(self) -> Future[list[Tensor]]:
-        # A CUDA future is complete at once, and notes the current stream for its users to follow.
-        self._work.wait(self._side)
-        future: Future[list[Tensor]] = Future(devices=[self._side.device])
-        with torch.cuda.stream(self._side):
-            future.set_result(self._results)
-        return future
-
-
-Unwaited = dict[CudaWork, None]  # A set that keeps its order.
-
-
-class _Copies:
-    """The steps after a call on the GPU. They hold staging buffers of the caller's stream."""
-
-    def __init__(
-        self, work: rankwise.Work, steps: Sequence[Callable[[], object]], side: torch.cuda.Stream
-    ) -> None:
-        self._home = torch.cuda.current_stream(side.device)
-        self._steps = steps
-        work.wait(side)
-        with torch.cuda.stream(side):
-            for step in steps:
-                step()
-        self._capture = rankwise._core.capture_of(side)
-        self._done = side.record_event()
-
-    def have_ended(self) -> bool:
-        return self._capture != 0 or self._done.query()  # type: ignore[no-untyped-call]
-
-    def wait(self) -> bool:
-        """Orders the current stream after them. Returns whether that lets the buffers go."""
-        stream = torch.cuda.current_stream(self._home.device)
-        # No event may cross a capture's edge. PyTorch waits for the GPU before it captures, and
-        # launching the graph orders what comes after.
-        if rankwise._core.capture_of(stream) == self._capture:
-            stream.wait_event(self._done)
-        if stream == self._home:
-            self._steps = ()
-        return not self._steps
