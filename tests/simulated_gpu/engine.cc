@@ -232,15 +232,7 @@ void RunAfter(const OpPtr& op, const OpPtr& input) {
   ++op->unfinished_inputs;
 }
 
-void AwaitOp(const OpPtr& op) {
-  if (op != nullptr) trace::AddHostWait(op->number);
-  Await([&] { return Done(op); });
-}
-
-void AwaitDevice(int device) {
-  trace::AddHostWait(trace::kAllOps);
-  The<Engine>().AwaitDevice(device);
-}
+void AwaitDevice(int device) { The<Engine>().AwaitDevice(device); }
 
 void StartCallback(std::function<void()> callback, std::function<void()> after) {
   std::thread([callback = std::move(callback), after = std::move(after)] {

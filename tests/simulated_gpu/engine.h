@@ -92,7 +92,6 @@ inline bool Done(const OpPtr& op) { return op == nullptr || op->done; }
 OpPtr Submit(int device, Work work, std::span<const OpPtr> inputs);
 // For on_submit: adds an input, which may be null.
 void RunAfter(const OpPtr& op, const OpPtr& input);
-void AwaitOp(const OpPtr& op);
 // Waits for all that has been submitted so far.
 void AwaitDevice(int device);
 

@@ -51,7 +51,7 @@ cudaError_t Query(std::string_view name, const Find& find, Handle handle, bool w
   const cudaError_t error = CudaCall(name, [&] {
     const OpPtr op = LastOp(*find(handle));
     RefuseUnsafeCallDuringCapture();
-    if (wait) AwaitOp(op);
+    if (wait) Await([&] { return Done(op); });
     done = Done(op);
   });
   return error == cudaSuccess && !done ? cudaErrorNotReady : error;
@@ -159,7 +159,9 @@ void RecordEvent(cudaEvent_t event, Stream& stream) { Record(FindEvent(event), s
 
 Work RecordingOf(cudaEvent_t event) { return RecordingOf(FindEvent(event)); }
 
-void AwaitStream(Stream& stream) { AwaitOp(LastOp(stream)); }
+void AwaitStream(Stream& stream) {
+  Await([op = LastOp(stream)] { return Done(op); });
+}
 
 extern "C" {
 

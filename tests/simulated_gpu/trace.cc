@@ -1,7 +1,5 @@
 #include "tests/simulated_gpu/trace.h"
 
-#include <unistd.h>
-
 #include <string>
 
 #include "tests/simulated_gpu/engine.h"
@@ -20,15 +18,11 @@ struct Record {
 bool IsOn() { return tracing; }
 
 void AddOp(uint64_t op, std::string_view label) {
-  if (tracing) The<Record>().text += fmt::format("op {} {} {}\n", op, gettid(), label);
+  if (tracing) The<Record>().text += fmt::format("op {} {}\n", op, label);
 }
 
 void AddEdge(uint64_t op, uint64_t input) {
   if (tracing) The<Record>().text += fmt::format("edge {} {}\n", op, input);
-}
-
-void AddHostWait(uint64_t op) {
-  if (tracing) The<Record>().text += fmt::format("host {} {}\n", op, gettid());
 }
 
 // These have C linkage for Python's sake.

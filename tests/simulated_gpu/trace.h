@@ -7,14 +7,11 @@
 // the Python tests, starts it and reads it.
 namespace simulated_gpu::trace {
 
-inline constexpr uint64_t kAllOps = 0;
-
 // This one may be called without the lock.
 bool IsOn();
 
 // These do nothing while the trace is off.
 void AddOp(uint64_t op, std::string_view label);
 void AddEdge(uint64_t op, uint64_t input);
-void AddHostWait(uint64_t op);
 
 }  // namespace simulated_gpu::trace

@@ -18,6 +18,11 @@ Work InertKernel(std::string_view label) {
   return work;
 }
 
+// A program may skip its wait for a call that it sees has ended, which would hide that wait.
+void OutlastTheTrace() {
+  if (trace::IsOn()) throw StillWaiting();
+}
+
 cudaError_t LaunchInert(const void* kernel, cudaStream_t stream) {
   return CudaCall("cudaLaunchKernel", [&] {
     const char* name = trace::IsOn() ? KernelNames()[kernel] : nullptr;
@@ -71,7 +76,9 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction /*kernel*/, v
         RecordEvent(attribute.value.launchCompletionEvent.event, *stream);
       }
     }
-    Enqueue(*stream, InertKernel(TakeNcclLabel(config->hStream)));
+    Work kernel = InertKernel(TakeNcclLabel(config->hStream));
+    if (trace::IsOn()) kernel.run = OutlastTheTrace;
+    Enqueue(*stream, std::move(kernel));
   });
 }
 
