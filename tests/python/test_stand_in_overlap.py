@@ -196,3 +196,9 @@ def test_compute_has_no_wait_that_the_control_lacks(recordings, name):
         )
         assert len({len(awaited) for _, awaited in control.kernels}) > 1, "nothing could overlap"
         assert stream_graph.extra_waits(ours, control) == [], f"on rank {rank}"
+
+
+def test_a_call_in_one_group_does_not_hold_up_another(recordings):
+    for recorded in recordings:
+        awaited = [calls for _, calls in recorded["rankwise", "two_groups"].kernels]
+        assert awaited == [["AllReduce 1"], ["AllReduce 0", "AllReduce 1"]]

@@ -1,6 +1,7 @@
 """The real PyTorch on CUDA tensors, with real values from the simulated NCCL and host_operators."""
 
 import re
+from contextlib import nullcontext
 from unittest import mock
 
 import host_operators
@@ -87,8 +88,8 @@ def trained(model, device, waits):
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
     optimizer.zero_grad()
     tokens = (torch.arange(8) + dist.get_rank()).to(device)
-    work = rankwise.torch._cuda_work.CudaWork
-    with mock.patch.object(work, "_finish", work._finish if waits else lambda _: None):
+    # Both a Work's wait() and its future order their streams through this one method.
+    with nullcontext() if waits else mock.patch.object(rankwise.Work, "wait"):
         torch.nn.functional.cross_entropy(model(tokens), tokens % 5).backward()
         optimizer.step()
     torch.cuda.synchronize()

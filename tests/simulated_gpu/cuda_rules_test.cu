@@ -92,6 +92,16 @@ TEST_F(Cuda, AWaitingKernelHoldsUpItsOwnStreamOnly) {
   OK(cudaStreamSynchronize(a_));
 }
 
+TEST_F(Cuda, ClearingLeavesTheNeighboursOfWholePagesAlone) {
+  constexpr size_t kSize = 20000;
+  char* bytes = nullptr;
+  OK(cudaHostAlloc(&bytes, kSize, cudaHostAllocDefault));
+  OK(cudaMemset(bytes + 1, 0, kSize - 2));
+  EXPECT_EQ(std::count(bytes + 1, bytes + kSize - 1, 0), kSize - 2);
+  EXPECT_NE(bytes[0], 0);
+  EXPECT_NE(bytes[kSize - 1], 0);
+}
+
 TEST_F(Cuda, AStreamKeepsItsPriorityWithinTheRange) {
   int priority = 0;
   OK(cudaStreamCreateWithPriority(&a_, cudaStreamNonBlocking, -100));

@@ -35,7 +35,6 @@ cudaError_t LaunchInert(const void* kernel, cudaStream_t stream) {
 extern "C" {
 
 // The first three are what nvcc's generated code calls.
-// NOLINTBEGIN(bugprone-reserved-identifier)
 void __cudaRegisterFunction(void** /*module*/, const char* kernel, char* /*symbol*/,
                             const char* name) {
   const std::lock_guard lock(TheLock());
@@ -51,7 +50,6 @@ cudaError_t __cudaLaunchKernel(cudaKernel_t kernel, dim3 /*grid*/, dim3 /*block*
                                void** /*arguments*/, size_t /*shared_bytes*/, cudaStream_t stream) {
   return LaunchInert(kernel, stream);
 }
-// NOLINTEND(bugprone-reserved-identifier)
 
 cudaError_t cudaLaunchKernel(const void* kernel, dim3 /*grid*/, dim3 /*block*/,
                              void** /*arguments*/, size_t /*shared_bytes*/, cudaStream_t stream) {
