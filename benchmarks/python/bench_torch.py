@@ -65,6 +65,10 @@ def all_reduce_async(b: Buffers) -> None:
     dist.all_reduce(b.whole, group=b.group, async_op=True).wait()
 
 
+def all_reduce_future(b: Buffers) -> None:
+    dist.all_reduce(b.whole, group=b.group, async_op=True).get_future().wait()
+
+
 def send_recv(b: Buffers) -> None:
     send = dist.P2POp(dist.isend, b.whole, (b.rank + 1) % b.size, b.group)
     receive = dist.P2POp(dist.irecv, b.other, (b.rank - 1) % b.size, b.group)
@@ -75,6 +79,7 @@ def send_recv(b: Buffers) -> None:
 CALLS: dict[str, Callable[[Buffers], object]] = {
     "all_reduce": lambda b: dist.all_reduce(b.whole, group=b.group),
     "all_reduce_async": all_reduce_async,
+    "all_reduce_future": all_reduce_future,
     "reduce": lambda b: dist.reduce(b.whole, 0, group=b.group),
     "broadcast": lambda b: dist.broadcast(b.whole, 0, group=b.group),
     "all_gather": lambda b: dist.all_gather(b.parts, b.part, group=b.group),

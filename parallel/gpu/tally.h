@@ -37,7 +37,7 @@ class Tallies {
 };
 
 // A hold is a kernel of one thread that keeps its stream waiting until the call of this number has
-// passed its check. docs/architecture.md says why that cannot hang.
+// passed its check. docs/gpu.md says why that cannot hang.
 void HoldStream(const Tally& tally, uint64_t number, Stream stream);
 
 // In a Step's graph a call has a new number in each replay. So its hold knows only its place among

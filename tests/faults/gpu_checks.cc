@@ -17,16 +17,15 @@ using Body = std::function<void(const Stage&, const rw::Tensor&, rw::ReduceOp)>;
 std::function<void()> WithLaterWork(const Body& reduce) {
   return InJob([=](const Stage& s) {
     const rw::Tensor value = s.Floats(1);
-    void* seen = nullptr;
-    cudaMallocHost(&seen, sizeof(float));
-    *static_cast<float*>(seen) = 0;
+    void* copy = nullptr;
+    cudaMallocHost(&copy, sizeof(float));
     for (int i = 0; i < 3; ++i) {
       for (const rw::ReduceOp op : {rw::ReduceOp::kSum, rw::ReduceOp::kProduct}) reduce(s, value, op);
     }
     rw::Synchronize();
     s.world.Barrier();
     reduce(s, value, s.guilty ? rw::ReduceOp::kProduct : rw::ReduceOp::kSum);
-    cudaMemcpyAsync(seen, value.data(), sizeof(float), cudaMemcpyDefault, nullptr);
+    cudaMemcpyAsync(copy, value.data(), sizeof(float), cudaMemcpyDefault, nullptr);
     Sleep(1);
     if (cudaStreamQuery(nullptr) == cudaSuccess) Say("the later work has run");
   });

@@ -1,13 +1,14 @@
-"""Python's cases that need a real GPU. scripts/gpu-check starts this on every rank.
+"""Python's cases for a real GPU. scripts/gpu-check starts this on every rank.
 
     cuda_cases.py {cuda,cpu} FOLDER
 
-PyTorch's kernels cannot be simulated, so `cpu` is for rehearsing the script.
+The packed script rehearses it with `cpu`, and the tests run it on the stand-in card with `cuda`.
 """
 
 import importlib.util
 import sys
 
+import cuda_checks
 import test_torch_calls
 import test_torch_training
 import torch
@@ -42,6 +43,8 @@ def main(kind, folder):
             print("on", torch.cuda.get_device_name(rankwise.torch.device()))
         test_torch_calls.run_checks("rankwise://", rankwise.torch.device(), seeds=6)
         test_torch_training.compare_with_gloo(folder)
+        if kind == "cuda":
+            cuda_checks.run_checks()
         if kind == "cuda" and importlib.util.find_spec("cupy"):
             check_cupy_follows_its_current_stream(job)
         else:

@@ -1,0 +1,128 @@
+"""What torch.distributed does only on CUDA tensors. Every rank runs these, on a card or the stand-in."""
+
+import gc
+from datetime import timedelta
+
+import pytest
+import torch
+import torch.distributed as dist
+
+import rankwise.torch
+
+
+def run_checks():
+    dist.init_process_group("rankwise", init_method="rankwise://")
+    rank, size, device = dist.get_rank(), dist.get_world_size(), rankwise.torch.device()
+    for name, check in list(globals().items()):
+        if name.startswith("check_"):
+            print(f"rank {rank}: {name}", flush=True)
+            check(rank, size, device)
+            gc.collect()  # NCCL cannot free a communicator while a graph holds it.
+    dist.destroy_process_group()
+    print("all CUDA checks passed")
+
+
+def check_a_graph_is_replayed(rank, size, device):
+    source = torch.ones(3, device=device)
+    dist.all_reduce(source)  # NCCL connects outside of the capture.
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        doubled = source * 2
+        dist.all_reduce(doubled)
+        dist.all_reduce(doubled, async_op=True).get_future().wait()
+        result = doubled + 1
+    for value in (3, 5):
+        source.fill_(value)
+        graph.replay()
+        assert result.tolist() == [2 * value * size * size + 1] * 3
+
+
+def check_eager_calls_and_captured_lists_follow_each_other(rank, size, device):
+    parts = [torch.full((4,), part + 1.0, device=device) for part in range(size)]
+    own = torch.zeros(4, device=device)
+    gathered = [torch.zeros(4, device=device) for _ in range(size)]
+
+    def step():
+        dist.reduce_scatter(own, parts)
+        dist.all_gather(gathered, own, async_op=True).wait()
+
+    step()
+    eager = dist.all_reduce(parts[0], async_op=True)  # Only the capture's start waits for it.
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        step()
+    eager.wait()
+    expected = [[size * size] * 4] + [[size * (part + 1)] * 4 for part in range(1, size)]
+    for run in (graph.replay, step):
+        for output in gathered:
+            output.zero_()
+        run()
+        assert [output.tolist() for output in gathered] == expected
+
+
+def check_an_open_receive_holds_up_no_other_call(rank, size, device):
+    ahead, behind = (rank + 1) % size, (rank - 1) % size
+    mine, theirs = torch.full((5,), rank, device=device), torch.zeros(5, device=device).long()
+    both = [dist.P2POp(dist.isend, mine, ahead), dist.P2POp(dist.irecv, theirs, behind)]
+    for work in dist.batch_isend_irecv(both):
+        work.wait()
+    total = torch.ones(2, device=device)
+    dist.all_reduce(total)
+    stop = torch.zeros(1, device=device)
+    assert total.tolist() == [size] * 2
+
+    open_receive = dist.irecv(stop, 1) if rank == 0 else None
+    if rank == 0:
+        dist.send(mine, 1)
+    elif rank == 1:
+        dist.recv(theirs, 0)
+    dist.all_reduce(total)
+    assert total.tolist() == [size * size] * 2
+    assert rank != 0 or not open_receive.is_completed()
+    rankwise.torch.job().world.barrier()
+    if rank == 1:  # A transfer in a batch matches one that is on its own.
+        dist.batch_isend_irecv([dist.P2POp(dist.isend, total[:1], 0)])[0].wait()
+    elif rank == 0:
+        open_receive.wait()
+        assert stop.item() == size * size
+
+
+def check_options_are_honoured_or_refused(rank, size, device):
+    options = dist.ProcessGroupNCCL.Options(is_high_priority_stream=True)
+    options.config.max_ctas = 4
+    group = dist.new_group(pg_options=options)
+    with pytest.raises(rankwise.ValueError, match="max_ctas 4"):  # The name is taken, with these.
+        rankwise.torch.job().new_group(group._channel.group.name, range(size))
+    dist.destroy_process_group(group)
+
+    options.config.cga_cluster_size = 2
+    with pytest.raises(rankwise.ValueError, match="pg_options sets cga_cluster_size"):
+        dist.new_group(pg_options=options)
+    with pytest.raises(rankwise.TypeError, match="not a dict"):
+        dist.new_group(pg_options={})
+
+
+def check_split_group(rank, size, device):
+    members = list(range(size - 1, 0, -1)) if size > 2 else [0, 1]
+    group = dist.split_group(split_ranks=[members])
+    if rank in members:
+        ranks = torch.zeros(len(members), device=device).long()
+        dist.all_gather_single(ranks, torch.tensor([rank], device=device), group=group)
+        assert ranks.tolist() == dist.get_process_group_ranks(group)
+        dist.destroy_process_group(group)
+
+
+def time_out_by_a_calls_own_limit():
+    """This fails the job. Rank 0 alone makes the call."""
+    dist.init_process_group("rankwise", init_method="rankwise://")
+    value = torch.empty(1, device=rankwise.torch.device())
+    dist.all_reduce(value)
+    if dist.get_rank() == 0:
+        options = dist.AllreduceOptions()
+        options.timeout = timedelta(seconds=1)
+        with pytest.raises(rankwise.TimeoutError, match=r"timed out after 1\.\d s in AllReduce"):
+            dist.group.WORLD.allreduce([value], options).wait(timedelta(seconds=60))
+        print("the call has timed out")
+    else:
+        with pytest.raises(rankwise.Error):
+            rankwise.torch.job().world.barrier()
