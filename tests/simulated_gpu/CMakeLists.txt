@@ -56,12 +56,12 @@ endif()
 
 add_executable(cuda_rules_test)
 rankwise_simulated_kernels(cuda_rules_test cuda_rules_test.cu)
-target_link_libraries(cuda_rules_test PRIVATE rankwise_simulated GTest::gmock_main)
+target_link_libraries(cuda_rules_test PRIVATE simulated_cuda GTest::gmock_main)
 rankwise_test(simulator.cuda COMMAND cuda_rules_test LABELS simulated-gpu)
 
 add_executable(nccl_rules_test nccl_rules_test.cc)
 target_compile_options(nccl_rules_test PRIVATE -O0)
-target_link_libraries(nccl_rules_test PRIVATE rankwise_simulated GTest::gmock)
+target_link_libraries(nccl_rules_test PRIVATE simulated_nccl GTest::gmock MPI::MPI_CXX)
 
 # Runs the cases that match `filter`, with the variables that follow. NCCL reads each only once.
 function(nccl_rules name ranks filter)

@@ -23,8 +23,8 @@ __global__ void Number(int* values, int count, int* next) {
 
 __global__ void Store(int* address) { *address = 1; }
 
-__global__ void AwaitFlag(const volatile int* flag) {
-  while (*flag == 0) __nanosleep(200);
+__global__ void AwaitFlag(int* flag) {
+  while (std::atomic_ref(*flag).load() == 0) __nanosleep(200);
 }
 
 template <class Kernel, class... Arguments>

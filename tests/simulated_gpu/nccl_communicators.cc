@@ -112,7 +112,7 @@ std::vector<int> RanksOfColor(const Communicator& parent, int split, int color) 
   for (int rank = 0; rank < parent.ranks; ++rank) {
     if (request(rank).color == color) ranks.push_back(rank);
   }
-  std::ranges::stable_sort(ranks, {}, [&](int rank) { return request(rank).key; });
+  std::ranges::sort(ranks, {}, [&](int rank) { return std::pair(request(rank).key, rank); });
   return ranks;
 }
 
