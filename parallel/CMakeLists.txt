@@ -19,9 +19,10 @@ rankwise_sources(
          training/sampler.cc training/sampler_state.cc training/values.cc
          transport/exchange.cc transport/tags.cc
          transport/mpi/mpi_library.cc transport/mpi/mpi_request.cc transport/mpi/mpi_transport.cc
-  CUDA gpu/call_order.cc gpu/call_tracker.cc gpu/connections.cc gpu/nccl_backend.cc
-       gpu/nccl_calls.cc gpu/nccl_comm.cc gpu/nccl_lane.cc gpu/nccl_lane_issue.cc gpu/nccl_memory.cc
-       gpu/pair_lanes.cc gpu/reduction_chunks.cc gpu/reduction_recipe.cc gpu/tally.cc
+  CUDA gpu/buffers_in_use.cc gpu/call_order.cc gpu/call_tracker.cc gpu/connections.cc
+       gpu/nccl_backend.cc gpu/nccl_calls.cc gpu/nccl_comm.cc gpu/nccl_lane.cc
+       gpu/nccl_lane_issue.cc gpu/nccl_memory.cc gpu/pair_lanes.cc gpu/reduction_chunks.cc
+       gpu/reduction_recipe.cc gpu/tally.cc
   KERNELS gpu/hold_kernels.cu gpu/reduction_kernels.cu
           training/kernels.cu
   NO_CUDA gpu/no_cuda.cc

@@ -163,8 +163,6 @@ def main() -> None:
     headline = geometric_mean(ratio for size, ratio in allreduce.items() if size < 80 << 20)
     print(f"\nallreduce up to 72 MiB: {headline:.2f}")
     print(libraries[0].run("2", "overheads"))
-    if (options.programs / "overheads_simulated").exists():
-        print(libraries[0].run("2", "overheads_simulated", target="GPU"))
 
 
 if __name__ == "__main__":

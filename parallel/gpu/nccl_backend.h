@@ -8,6 +8,7 @@
 #include <set>
 #include <vector>
 
+#include "parallel/gpu/buffers_in_use.h"
 #include "parallel/gpu/detachable_thread.h"
 #include "parallel/gpu/nccl_lane.h"
 #include "parallel/gpu/nccl_memory.h"
@@ -58,6 +59,7 @@ class NcclBackend final : public GpuBackend,
 
   // Whoever calls NCCL holds this, since that allows no parallel launches on one device.
   Mutex& issue_mutex() { return issue_mutex_; }
+  BuffersInUse& buffers() { return buffers_; }  // With that lock.
   // With the issue lock. Fails a lane whose calls are unfinished and whose communicator has an
   // error.
   void LookForErrors();
@@ -101,6 +103,7 @@ class NcclBackend final : public GpuBackend,
   std::atomic<bool> stopped_ = false;
 
   Mutex issue_mutex_;
+  BuffersInUse buffers_;
 
   mutable Mutex mutex_;
   Lanes lanes_ RW_GUARDED_BY(mutex_);  // A lane leaves only under the issue lock.

@@ -108,6 +108,7 @@ class NcclLane final : public OrderedGpuLane, public std::enable_shared_from_thi
 
   // These need the backend's issue lock.
   void FollowEarlierCalls(const Place& place);
+  void FollowUsersOfBuffers(std::span<const CallData> calls, const Place& place);
   void FollowLastCall(const Place& place);
   uint64_t Begin(std::span<const CallData> calls, const Place& caller, bool holds_up_caller,
                  bool has_event);

@@ -57,6 +57,7 @@ uint64_t NcclLane::Enqueue(const Request& request) {
     resources_->handover.Precede(place.stream);
   }
   FollowEarlierCalls(place);
+  FollowUsersOfBuffers(calls, place);
   ForEachView(calls, [&](const ConstTensorView& view) { gpu::BeginUse(view, place.stream); });
 
   uint64_t number = 0;
@@ -71,6 +72,7 @@ uint64_t NcclLane::Enqueue(const Request& request) {
       AwaitCheck(number);
     if (captured && last_capture_.exchange(caller.capture) != caller.capture) calls_in_step_ = 0;
     if (captured && Recording::Capturing() != nullptr) ++calls_in_step_;
+    backend_->buffers().Note(calls, *this, number, caller.capture);
     const bool needs_hold = comm_ && ReceivesData(calls, status().rank());
     // The tracker has its copy, which names the peer by its rank in the group.
     for (CallData& call : calls.first(in_pair ? calls.size() : 0)) call.signature.root = 1 - rank;
@@ -109,6 +111,7 @@ void NcclLane::Replay(NcclBackend& backend, std::span<const LaneCalls> captured,
     if (backend.holds_streams() && lane->comm_)
       StartReplay(lane->tally_, lane->tracker_.last_number(), stream);
   }
+  for (const LaneCalls& part : captured) lane_of(part)->FollowUsersOfBuffers(part.calls, place);
   // The graph may run its lanes side by side, so none of its calls counts as holding up the stream.
   // Only each lane's last call has an event, which marks the end of the whole graph.
   for (const LaneCalls& part : captured) {
@@ -126,11 +129,22 @@ void NcclLane::Replay(NcclBackend& backend, std::span<const LaneCalls> captured,
       backend.order().Follow(place.id, lane->after_);
     }
   });
+  for (const LaneCalls& part : captured)
+    backend.buffers().Note(part.calls, *lane_of(part), lane_of(part)->last_eager_, /*capture=*/0);
 }
 
 void NcclLane::FollowEarlierCalls(const Place& place) {
   if (!backend_->order().is_serial()) return FollowLastCall(place);
   for (const std::shared_ptr<NcclLane>& lane : backend_->lanes()) lane->FollowLastCall(place);
+}
+
+void NcclLane::FollowUsersOfBuffers(std::span<const CallData> calls, const Place& place) {
+  const auto follow = [&](NcclLane& other, const BuffersInUse::User& user) {
+    if (user.capture != place.capture || other.closed_) return;
+    user.capture != 0 ? other.FollowLastCall(place)
+                      : other.tracker_.Order(user.number, place.stream, &after_);
+  };
+  backend_->buffers().FindConflicts(calls, *this, std::cref(follow));
 }
 
 // No dependency may cross a capture's edge.

@@ -97,7 +97,8 @@ TEST_F(GpuOrder, ChecksNeedNothingOfTheGpu) {
   EXPECT_THAT(sum.ToVector<float>(), Each(size_ * size_ * size_));
 }
 
-// Each call goes to any group, on any stream, in either form, and uses the result of the one before.
+// Each call goes to any group, on any stream, in either form, and uses the result of the one
+// before.
 TEST_F(GpuOrder, AChainOfCallsOverGroupsAndStreamsKeepsItsOrder) {
   const std::array<UserStream, 2> streams = {UserStream(true), UserStream(true)};
   std::mt19937 shared(3);
@@ -120,6 +121,22 @@ TEST_F(GpuOrder, AChainOfCallsOverGroupsAndStreamsKeepsItsOrder) {
     if (sums) expected *= world_.size();
   }
   EXPECT_THAT(value.ToVector<uint32_t>(stream), Each(expected));
+}
+
+TEST_F(GpuOrder, CallsThatShareMemoryKeepTheirOrderWithNoWait) {
+  const rw::Tensor value = rw::Tensor::From(std::vector<uint32_t>(128, 1));
+  const rw::Tensor copy = rw::Tensor::Zeros({64}, rw::DType::kUInt32);
+  uint32_t expected = 1;
+  for (int round = 0; round < 20; ++round) {
+    a_.AllReduceAsync(value);
+    b_.AllReduceAsync(value.Slice(64, 128), copy);  // It reads what the last writes, and the next.
+    expected *= world_.size();
+    if (round % 4 != 3) continue;
+    a_.AllReduceAsync(value);
+    expected *= world_.size();
+    b_.Synchronize();
+    EXPECT_THAT(copy.ToVector<uint32_t>(), Each(expected));
+  }
 }
 
 TEST_F(GpuOrder, AWorkMayBeWaitedForOnTheOtherSideOfACapture) {
