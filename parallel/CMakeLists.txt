@@ -5,7 +5,8 @@ rankwise_sources(
          cpu/tiered_collectives.cc cpu/transport_pipe.cc cpu/uneven_all_to_all.cc
          cpu/shm/arena.cc cpu/shm/autotuner.cc cpu/shm/direct.cc cpu/shm/gate.cc
          cpu/shm/neighbour.cc cpu/shm/shm_collectives.cc cpu/shm/shm_pipe.cc cpu/shm/staged.cc
-         group/communicator.cc group/group_state.cc group/observe_calls.cc group/work.cc
+         group/bindings.cc group/communicator.cc group/group_state.cc group/observe_calls.cc
+         group/work.cc
          health/call_error.cc health/deadlock_detector.cc health/failure_record.cc
          health/group_status.cc health/hang_reporter.cc health/health.cc health/ledger.cc
          health/mismatch_report.cc health/monitor.cc health/notices.cc health/notifier.cc

@@ -13,6 +13,8 @@ void RequireAccess(const ConstTensorView& tensor) { internal::RequireAccess(tens
 
 uint64_t CaptureOf(Stream stream) { return internal::gpu::CaptureOf(stream); }
 
+Stream NewLastingStream() { return internal::gpu::NewLastingStream(/*blocking=*/false); }
+
 void OrderStreams(Stream first, Stream second) {
   internal::gpu::Bind();
   internal::gpu::Order(first, second);

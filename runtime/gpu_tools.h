@@ -34,6 +34,9 @@ void AwaitAllUses(const ConstTensorView& view, Stream stream);
 // between.
 void Order(Stream first, Stream second);
 
+// A blocking stream is in step with CUDA's default stream.
+Stream NewLastingStream(bool blocking);
+
 // Both last as long as the process. The first is in step with CUDA's default stream, and unlike
 // that can be captured. The second never waits for the program's work.
 Stream CapturableStream();

@@ -24,6 +24,7 @@ void BeginUse(const ConstTensorView& /*view*/, Stream /*stream*/) {}
 void EndUse(const ConstTensorView& /*view*/, Stream /*stream*/) {}
 void AwaitAllUses(const ConstTensorView& /*view*/, Stream /*stream*/) {}
 void Order(Stream /*first*/, Stream /*second*/) { Bind(); }
+Stream NewLastingStream(bool /*blocking*/) { return {}; }
 Stream CapturableStream() { return {}; }
 Stream SideStream() { return {}; }
 void ReadFinished(const ConstTensorView& /*from*/, void* /*to*/) { Bind(); }

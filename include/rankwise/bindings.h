@@ -15,6 +15,9 @@ RANKWISE_API void RequireAccess(const ConstTensorView& tensor);
 // Identifies the CUDA graph capture that `stream` is in; 0 if none.
 RANKWISE_API uint64_t CaptureOf(Stream stream);
 
+// A new stream that lasts as long as the process, and does not synchronise with the default one.
+RANKWISE_API Stream NewLastingStream();
+
 // Makes later work on `second` wait for the work so far on `first`.
 RANKWISE_API void OrderStreams(Stream first, Stream second);
 

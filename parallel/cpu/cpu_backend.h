@@ -53,6 +53,9 @@ class CpuBackend {
   // queued, if those agree. Returns that number.
   int CheckAhead(const CallData& call, std::span<const CallData* const> later, Waiter& waiter);
 
+  // A vote on nothing, within the current call, in a group of several.
+  void Meet(Waiter& waiter) { Compare(Vote(0), waiter); }
+
   // The last call. With the `site` of a DestroyGroup, it waits until no peer reads this rank's
   // memory for the group, which can then be used again. It throws nothing.
   void Close(GroupStatus& group, std::optional<CallSite> site);

@@ -8,8 +8,8 @@ namespace rankwise::internal {
 namespace {
 
 // Calls `visit(start, end, writes)` for each buffer.
-template <class Visit>
-void ForEachBuffer(std::span<const CallData> calls, int rank, const Visit& visit) {
+template <class Function>
+void ForEachBuffer(std::span<const CallData> calls, int rank, const Function& visit) {
   const auto one = [&](const ConstTensorView& view, bool writes) {
     const auto start = reinterpret_cast<uintptr_t>(view.data());
     if (view.size() > 0) visit(start, start + view.bytes(), writes);
@@ -25,15 +25,25 @@ void ForEachBuffer(std::span<const CallData> calls, int rank, const Visit& visit
 }  // namespace
 
 void BuffersInUse::FindConflicts(std::span<const CallData> calls, const NcclLane& lane,
-                                 const std::function<void(NcclLane&, const User&)>& follow) const {
+                                 const Visit& visit) const {
   ForEachBuffer(calls, lane.status().rank(), [&](uintptr_t start, uintptr_t end, bool writes) {
-    for (auto entry = uses_.lower_bound(start - std::min(start, longest_));
-         entry != uses_.end() && entry->first < end; ++entry) {
-      const Use& use = entry->second;
-      if (use.end <= start || !(writes || use.writes) || use.user.lane == &lane) continue;
-      if (const std::shared_ptr<NcclLane> other = use.lane.lock()) follow(*other, use.user);
-    }
+    Find(start, end, /*readers_too=*/writes, &lane, visit);
   });
+}
+
+void BuffersInUse::FindWriters(const ConstTensorView& memory, const Visit& visit) const {
+  const auto start = reinterpret_cast<uintptr_t>(memory.data());
+  if (memory.size() > 0) Find(start, start + memory.bytes(), /*readers_too=*/false, nullptr, visit);
+}
+
+void BuffersInUse::Find(uintptr_t start, uintptr_t end, bool readers_too, const NcclLane* except,
+                        const Visit& visit) const {
+  for (auto entry = uses_.lower_bound(start - std::min(start, longest_));
+       entry != uses_.end() && entry->first < end; ++entry) {
+    const Use& use = entry->second;
+    if (use.end <= start || !(readers_too || use.writes) || use.user.lane == except) continue;
+    if (const std::shared_ptr<NcclLane> lane = use.lane.lock()) visit(*lane, use.user);
+  }
 }
 
 void BuffersInUse::Note(std::span<const CallData> calls, NcclLane& lane, uint64_t number,

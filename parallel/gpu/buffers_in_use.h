@@ -22,9 +22,12 @@ class BuffersInUse {
     uint64_t capture;  // 0 if it is in none.
   };
 
-  // Calls `follow` for each call of another lane that `calls` conflict with.
+  using Visit = std::function<void(NcclLane&, const User&)>;
+
+  // Visits each call of another lane that `calls` conflict with.
   void FindConflicts(std::span<const CallData> calls, const NcclLane& lane,
-                     const std::function<void(NcclLane&, const User&)>& follow) const;
+                     const Visit& visit) const;
+  void FindWriters(const ConstTensorView& memory, const Visit& visit) const;
 
   void Note(std::span<const CallData> calls, NcclLane& lane, uint64_t number, uint64_t capture);
 
@@ -36,6 +39,8 @@ class BuffersInUse {
     std::weak_ptr<NcclLane> lane;
   };
 
+  void Find(uintptr_t start, uintptr_t end, bool readers_too, const NcclLane* except,
+            const Visit& visit) const;
   void ForgetFinished(uint64_t capture);
 
   std::multimap<uintptr_t, Use> uses_;  // By their start.

@@ -12,9 +12,8 @@
 // Which calls the GPU must finish before it can start another, as far as Rankwise can see.
 //
 // A call's check begins only after the checks of those calls have passed. So ranks whose GPUs would
-// wait for each other in a cycle do so in their checks too, where the monitor names it. And since
-// each of these waits is one that the GPU has as well, a check never holds up a call that NCCL
-// would have run.
+// wait for each other in a cycle do so in their checks too, where the monitor names it. Each of
+// these waits is one that the GPU has as well, so they hold up nothing that NCCL would have run.
 namespace rankwise::internal {
 
 // Whether a peer's data reaches this rank's outputs, so that NCCL must wait for that peer.

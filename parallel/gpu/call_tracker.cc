@@ -19,7 +19,7 @@ CallTracker::CallTracker(std::shared_ptr<Lane> checks, Tally& tally, GpuFailure&
 }
 
 void CallTracker::Begin(std::span<const CallData> calls, const Marks& before, const Marks& after,
-                        bool has_event) {
+                        bool has_event, const Blocking& blocking) {
   const uint64_t number = last_number() + 1;
   Entry& entry = At(number);
   Lock lock(entry_mutex_);
@@ -28,7 +28,16 @@ void CallTracker::Begin(std::span<const CallData> calls, const Marks& before, co
   entry.before = before;
   entry.after = after;
   lock.unlock();
-  entry.calls.assign(calls.begin(), calls.end());
+  entry.confirms = blocking.confirms_collectives;
+  if (blocking.new_transfers.empty()) {
+    entry.calls.assign(calls.begin(), calls.end());
+  } else {  // A transfer is confirmed by being checked twice in a row.
+    entry.calls.clear();
+    for (size_t i = 0; i < calls.size(); ++i) {
+      const bool is_new = std::ranges::binary_search(blocking.new_transfers, i);
+      entry.calls.insert(entry.calls.end(), is_new ? 2 : 1, calls[i]);
+    }
+  }
   for (CallData& call : entry.calls) {
     call.input_owner = call.output_owner = nullptr;
     call.needs_snapshot = false;
@@ -117,6 +126,7 @@ std::optional<Mark> CallTracker::CheckThrough(uint64_t number, Backoff::Style st
     }
     const int count = 1 + result.extra;
     for (int i = 0; i < count; ++i) At(next + i).collectives = result.collectives + i;
+    if (result.agreed) agreed_ += count;
     if (!result.agreed) failure_.Set(checks_->shared_status());
     if (!failure_.has_happened()) {
       verified_ += count;
@@ -132,15 +142,15 @@ std::optional<Mark> CallTracker::CheckThrough(uint64_t number, Backoff::Style st
 CallLane::Checked CallTracker::CheckInTurn(uint64_t number, Backoff::Style style) {
   Entry& entry = At(number);
   later_.clear();
-  for (uint64_t next = number + 1, begun = begun_; next <= begun; ++next) {
+  for (uint64_t next = number + 1, begun = begun_; next <= begun && !entry.confirms; ++next) {
     const Entry& other = At(next);
-    if (other.turn != entry.turn + (next - number) || !CanCheckAhead(other.calls) ||
-        other.before.FirstOpen(&tally_) != nullptr) {
+    if (other.turn != entry.turn + (next - number) || other.confirms ||
+        !CanCheckAhead(other.calls) || other.before.FirstOpen(&tally_) != nullptr) {
       break;
     }
     later_.push_back(&other.calls.front());
   }
-  return turns_->CheckInTurn(entry.turn, entry.calls, later_, style);
+  return turns_->CheckInTurn(entry.turn, entry.calls, later_, entry.confirms, style);
 }
 
 bool CallTracker::HasFinished(uint64_t number) {

@@ -8,6 +8,7 @@
 
 #include "context/mutex.h"
 #include "parallel/gpu/call_order.h"
+#include "parallel/gpu/connections.h"
 #include "parallel/gpu/gpu_failure.h"
 #include "parallel/order/call_lane.h"
 #include "runtime/cuda/device.h"
@@ -36,7 +37,7 @@ class CallTracker {
   bool HasRoom() const { return begun_ - std::min<uint64_t>(checked_, finished_) < kCapacity; }
   uint64_t last_number() const { return begun_.load(std::memory_order_relaxed); }
   void Begin(std::span<const CallData> calls, const Marks& before, const Marks& after,
-             bool has_event);
+             bool has_event, const Blocking& blocking);
   void End(Stream stream);
   uint64_t last_with_event() const { return last_with_event_; }
 
@@ -53,6 +54,9 @@ class CallTracker {
   void Hurry();
 
   uint64_t Poll();  // Returns the number of the last call that the GPU has finished.
+  // The members have agreed on the calls up to the first. Those up to the second count as verified,
+  // since they did so before any call on the GPU had failed.
+  uint64_t agreed() const { return agreed_; }
   uint64_t verified() const { return verified_; }
   bool IsComplete(uint64_t number) {
     return verified_ >= number && (finished_ >= number || Poll() >= number);
@@ -78,6 +82,7 @@ class CallTracker {
     Marks after;
     uint64_t turn = 0;
     uint64_t collectives = 0;  // The group's count, once the calls have been checked.
+    bool confirms = false;
     bool has_event = false;
     std::optional<gpu::Event> finished;
   };
@@ -115,6 +120,7 @@ class CallTracker {
   alignas(64) Mutex check_mutex_;  // Whoever has it is the checker for now.
   std::vector<const CallData*> later_ RW_GUARDED_BY(check_mutex_);
   std::atomic<uint64_t> checked_ = begun_.load();  // Whether or not the members agreed.
+  std::atomic<uint64_t> agreed_ = begun_.load();
   std::atomic<uint64_t> verified_ = begun_.load();
 
   alignas(64) std::optional<HelperThread> checker_;

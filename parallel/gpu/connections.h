@@ -9,18 +9,28 @@
 
 namespace rankwise::internal {
 
+// Whether NCCL may block the host in some calls, until the peers are inside NCCL too. Nothing could
+// throw from there, so such calls are checked before they are launched.
+//
+// One check is not enough for that. A peer may have voted long ago, and then have left with another
+// group's error, and its vote would still be there. So the ranks confirm with a second exchange,
+// which only a peer that is still waiting takes part in.
+struct Blocking {
+  bool here = false;                  // On this rank.
+  bool confirms_collectives = false;  // All members work this out alike.
+  std::vector<size_t> new_transfers;  // The positions of those to confirm, as their peers do.
+};
+
 // What one communicator is known to have connected.
 //
-// NCCL connects at first use, and blocks the host until the peers do. Nothing could throw from
-// there, so a call that may connect is checked before it is launched. Transfers connect for each
-// peer and direction. Collectives connect for each algorithm, which NCCL picks by a cost model of
-// its own, so only the very same calls are sure to get the same one again.
+// Transfers connect for each peer and direction. Collectives connect for each algorithm, which NCCL
+// picks by a cost model of its own, so only the very same calls are sure to get the same one again.
 class Connections {
  public:
-  Connections(int rank, int size) : rank_(rank), size_(size), transfers_(2 * size) {}
+  Connections(int rank, int size);
 
   // Also notes the calls as made.
-  bool MayConnect(std::span<const CallData> calls);
+  Blocking Examine(std::span<const CallData> calls);
 
  private:
   bool IsNewTransfer(int peer, bool sending);
@@ -28,6 +38,7 @@ class Connections {
 
   int rank_;
   int size_;
+  bool may_have_nvls_;
   std::vector<bool> transfers_;
   std::unordered_set<uint64_t> collectives_;
 };

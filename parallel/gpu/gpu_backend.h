@@ -60,8 +60,10 @@ class OrderedGpuLane : public GpuLane {
   virtual ncclComm* raw_comm() = 0;
   virtual Stream stream() = 0;
 
-  // Memory for a communication tensor, or null where the ordinary pool serves better.
-  virtual std::shared_ptr<Storage> Allocate(int64_t bytes, Stream stream, bool registered) = 0;
+  // Memory for a communication tensor, or null where the ordinary pool serves better. With a site
+  // it is registered, which is collective.
+  virtual std::shared_ptr<Storage> Allocate(int64_t bytes, Stream stream,
+                                            std::optional<CallSite> registering) = 0;
 
   // Collective. Returns the communicator of the members that pass the same colour, or null for a
   // negative one.
@@ -97,6 +99,12 @@ class GpuBackend {
   // Has `launch` start a graph that holds these calls, which are checked and watched like new ones.
   virtual void Replay(std::span<const LaneCalls> captured, Stream stream,
                       const std::function<void()>& launch) = 0;
+
+  // Orders `stream` after the unfinished calls that write any of this memory.
+  virtual void FollowWriters(const ConstTensorView& memory, Stream stream) = 0;
+
+  // Whether calls of different communicators can run at the same time.
+  virtual bool overlaps_calls() const = 0;
 
   // Has the background checks catch up, because a caller is waiting for them.
   virtual void HurryChecks() = 0;

@@ -29,6 +29,7 @@ NcclBackend::NcclBackend(std::shared_ptr<Health> health, bool check_in_backgroun
       holds_streams_(GetContext().hold_streams),
       failure_(*health_, [this] { return GroupsInFlight(); }),
       order_(FindLaunchOrder()),
+      memory_(std::make_shared<NcclMemory>([this] { return IsQuiet(); })),
       poller_(std::make_unique<HelperThread>("rankwise-gpu",
                                              [this](HelperThread& thread) { Poll(thread); })) {}
 
@@ -85,11 +86,6 @@ bool NcclBackend::Remove(const NcclLane& lane, bool captured) {
   std::unique_lock<std::mutex> issuing(issue_mutex_, std::defer_lock);
   for (Backoff backoff(Backoff::Style::kSleep); !issuing.try_lock() && !aborting_;) backoff.Pause();
   const bool destroys = lane.comm() && !aborting_ && !failure_.has_happened();
-  try {
-    if (destroys && !captured) lane.comm()->Deregister(nullptr);
-  } catch (const Error& error) {
-    Log(error.what());
-  }
   const Lock lock(mutex_);
   std::erase_if(lanes_, [&](const auto& open) { return open.get() == &lane; });
   if (destroys) Destroy(lane.comm(), captured);
@@ -118,41 +114,14 @@ void NcclBackend::AwaitDestroyed() {
   }
   lock.unlock();
   try {
-    TrimMemoryIfQuiet();
+    memory_->Trim();
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): CUDA may be unloading.
   }
 }
 
-std::shared_ptr<Storage> NcclBackend::Allocate(int64_t bytes, Stream stream, NcclComm* comm) {
-  constexpr int64_t kMostKeptBytes = 256 << 20;
-  if (comm == nullptr) {
-    if (std::shared_ptr<Storage> storage = memory_->Reuse(bytes, stream)) return storage;
-  }
-  TrimMemoryIfQuiet();
-  if (comm == nullptr) {
-    if (memory_->kept_bytes() > kMostKeptBytes) return nullptr;
-    return memory_->Allocate(bytes, stream, /*for_registering=*/false);
-  }
-  std::shared_ptr<Storage> storage = memory_->Allocate(bytes, stream, /*for_registering=*/true);
-  const Lock lock(issue_mutex_);
-  ThrowIfFailed();
-  const gpu::RelaxedCapture relaxed;
-  comm->Register(storage->data(), bytes);
-  return storage;
-}
-
-// Freeing may wait for the whole GPU, and so for the peers of any call in flight.
-void NcclBackend::TrimMemoryIfQuiet() {
-  if (memory_->kept_bytes() == 0 || !issue_mutex_.try_lock()) return;
-  const Lock lock(issue_mutex_, std::adopt_lock);
-  const Lanes open = lanes();
-  for (const std::shared_ptr<NcclLane>& lane : open) lane->tracker().Poll();
-  if (failure_.has_happened() || !GroupsInFlight().empty()) return;
-  memory_->Trim([&](const void* data) {
-    for (const std::shared_ptr<NcclLane>& lane : open) {
-      if (lane->comm()) lane->comm()->Deregister(data);
-    }
-  });
+bool NcclBackend::IsQuiet() const {
+  for (const std::shared_ptr<NcclLane>& lane : lanes()) lane->tracker().Poll();
+  return GroupsInFlight().empty();
 }
 
 void NcclBackend::HurryChecks() {

@@ -40,15 +40,21 @@ class NcclBackend final : public GpuBackend,
               const std::function<void()>& launch) override {
     NcclLane::Replay(*this, captured, stream, launch);
   }
+  void FollowWriters(const ConstTensorView& memory, Stream stream) override {
+    NcclLane::FollowWriters(*this, memory, stream);
+  }
+  bool overlaps_calls() const override { return !order_.is_serial(); }
   void HurryChecks() override;
   void Stop(bool failed) override;
   void AwaitDestroyed() override;
 
   void AwaitStream(const std::function<bool()>& is_idle) override;
+  bool FreeUnusedMemory() override { return memory_->Trim(); }
 
   // The rest is for the lanes.
   GpuFailure& failure() { return failure_; }
   CallOrder& order() { return order_; }
+  NcclMemory& memory() { return *memory_; }
   Tallies& tallies() { return tallies_; }
   bool stopped() const { return stopped_; }
   bool holds_streams() const { return holds_streams_; }
@@ -74,9 +80,6 @@ class NcclBackend final : public GpuBackend,
   // members. Returns false if a thread that is issuing a call may still look at the lane.
   bool Remove(const NcclLane& lane, bool captured);
 
-  // See OrderedGpuLane::Allocate(). The memory is registered with `comm`, unless that is null.
-  std::shared_ptr<Storage> Allocate(int64_t bytes, Stream stream, NcclComm* comm);
-
   // Has the poller submit the lane's callbacks, until none is left.
   void ServeCallbacks(const std::shared_ptr<GpuLane>& lane);
 
@@ -88,7 +91,7 @@ class NcclBackend final : public GpuBackend,
  private:
   GpuFailure::Groups GroupsInFlight() const;
   void Destroy(const std::shared_ptr<NcclComm>& comm, bool captured) RW_REQUIRES(mutex_);
-  void TrimMemoryIfQuiet();
+  bool IsQuiet() const;
   void Poll(HelperThread& thread);
   void ShowUnfinishedCalls() const;
   void StartAbort();
@@ -99,7 +102,7 @@ class NcclBackend final : public GpuBackend,
   GpuFailure failure_;
   CallOrder order_;
   Tallies tallies_;
-  const std::shared_ptr<NcclMemory> memory_ = std::make_shared<NcclMemory>();
+  const std::shared_ptr<NcclMemory> memory_;
   std::atomic<bool> stopped_ = false;
 
   Mutex issue_mutex_;

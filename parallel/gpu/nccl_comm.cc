@@ -4,7 +4,6 @@
 
 #include "context/log.h"
 #include "runtime/backoff.h"
-#include "runtime/cuda/device.h"
 
 namespace rankwise::internal {
 
@@ -78,17 +77,10 @@ void NcclComm::Register(void* data, int64_t bytes) {
 }
 
 void NcclComm::Deregister(const void* data) {
-  if (registrations_.empty()) return;
-  gpu::Bind();
-  const gpu::RelaxedCapture relaxed;
-  auto [entry, end] = data != nullptr ? registrations_.equal_range(data)
-                                      : std::pair(registrations_.begin(), registrations_.end());
-  while (entry != end) {
-    void* const handle = entry->second.handle;
-    entry = registrations_.erase(entry);
-    // With NCCL_LOCAL_REGISTER=0 there is no handle.
-    if (handle != nullptr) Await(ncclCommDeregister(comm_, handle), "ncclCommDeregister");
-  }
+  const auto entry = registrations_.extract(data);
+  // With NCCL_LOCAL_REGISTER=0 there is no handle.
+  if (entry && entry.mapped().handle != nullptr)
+    Await(ncclCommDeregister(comm_, entry.mapped().handle), "ncclCommDeregister");
 }
 
 // A hash of which registered tensor the view is in and where, or 0 if it is in none.
@@ -124,6 +116,7 @@ void NcclComm::NoteRegisteredMemory(std::span<CallData> calls) const {
 void NcclComm::Destroy() {
   Await(ncclCommFinalize(comm_), "ncclCommFinalize");
   CheckNccl(ncclCommDestroy(std::exchange(comm_, nullptr)), "ncclCommDestroy");
+  destroyed_ = true;
 }
 
 void NcclComm::AbortAll(std::span<const std::shared_ptr<NcclComm>> comms) {

@@ -2,6 +2,7 @@
 
 #include <nccl.h>
 
+#include <atomic>
 #include <map>
 #include <memory>
 #include <span>
@@ -30,12 +31,13 @@ class NcclComm {
   NcclComm& operator=(const NcclComm&) = delete;
 
   ncclComm_t get() const { return comm_; }
+  bool is_destroyed() const { return destroyed_; }  // For any thread.
 
   // Checks a result. NCCL_COMM_BLOCKING=0 overrides our choice, so it may still be in progress.
   void Await(ncclResult_t result, std::string_view action) const;
   void ThrowIfAsyncError() const;
 
-  // For memory of NCCL's allocator. No call may be using what is deregistered; with null, all is.
+  // For memory of NCCL's allocator. No call may be using what is deregistered.
   void Register(void* data, int64_t bytes);
   void Deregister(const void* data);
 
@@ -60,6 +62,7 @@ class NcclComm {
 
   const std::string name_;  // NCCL keeps the pointer.
   ncclComm_t comm_ = nullptr;
+  std::atomic<bool> destroyed_ = false;
   std::map<const void*, Registration> registrations_;
   uint64_t registered_ = 0;
 };

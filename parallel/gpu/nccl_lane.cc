@@ -81,7 +81,6 @@ void NcclLane::Drain() {
 
 bool NcclLane::IsIdle() { return users_ == 0 && Progress(last_eager_) != Outcome::kPending; }
 
-// No dependency may cross a capture's edge.
 void NcclLane::Order(uint64_t number, Stream stream) {
   if (status().closed()) return Synchronize(number);
   const Use use(*this);
@@ -89,14 +88,14 @@ void NcclLane::Order(uint64_t number, Stream stream) {
   gpu::Bind();
   const Place place = Place::Of(stream);
   if (IsCaptured(number)) {
-    if (place.capture != 0) {
-      if (place.capture == last_capture_) resources_->last_captured_call.Precede(stream);
-    } else if (gpu::CaptureId(resources_->stream) == last_capture_) {
-      resources_->last_captured_call.Precede(stream);  // The stream joins the capture.
-    }
-    return;  // Once the capture has ended, launching the graph gives the order.
+    // A stream that is in no capture joins the call's. Once that has ended, there is nothing to
+    // wait for, since launching the graph gives the order.
+    const uint64_t capture =
+        place.capture != 0 ? place.capture : gpu::CaptureId(resources_->stream);
+    return resources_->captured.Precede(number & ~kCapturedBit, capture, stream);
   }
-  if (place.capture != 0) return Synchronize(number);
+  if (place.capture != 0)
+    return Synchronize(number);  // A graph cannot wait for it, so the host does.
   tracker_.NoteAwaited(number);
   thread_local Marks marks;
   marks.Clear();
@@ -118,28 +117,35 @@ Stream NcclLane::stream() {
   return resources_->stream;
 }
 
-std::shared_ptr<Storage> NcclLane::Allocate(int64_t bytes, Stream stream, bool registered) {
-  // NCCL allocates 2 MiB at a time, and nothing in a capture.
-  constexpr int64_t kLeastBytes = 1 << 20;
+// For what NCCL does together with the other members and cannot be interrupted in. They meet first,
+// with no call in flight, since NCCL might deadlock with that.
+void NcclLane::MeetAndDo(CallSite site, const std::function<void()>& action) {
+  const InsideCall inside;
+  Synchronize(last_eager_);
+  const Lock lock(backend_->issue_mutex());
+  backend_->ThrowIfFailed();
+  static_cast<CallLane&>(*checks_).MeetAndDo(site, action);
+}
+
+std::shared_ptr<Storage> NcclLane::Allocate(int64_t bytes, Stream stream,
+                                            std::optional<CallSite> registering) {
   const Use use(*this);
   gpu::Bind();
-  if (!comm_ || bytes < (registered ? 1 : kLeastBytes) || gpu::CaptureId(stream) != 0)
-    return nullptr;
-  return backend_->Allocate(bytes, stream, registered ? comm_.get() : nullptr);
+  if (!comm_ || gpu::CaptureId(stream) != 0) return nullptr;
+  NcclMemory& memory = backend_->memory();
+  if (!registering) return memory.Allocate(bytes, stream);
+  MeetAndDo(*registering, [&] { memory.DeregisterUnused(*comm_); });
+  const Lock lock(backend_->issue_mutex());
+  backend_->ThrowIfFailed();
+  return memory.AllocateRegistered(std::max<int64_t>(bytes, 1), stream, comm_);
 }
 
 std::shared_ptr<NcclComm> NcclLane::Split(int color, int key, const GpuSettings& settings,
                                           CallSite site) {
-  const InsideCall inside;
-  Synchronize(last_eager_);  // NCCL may deadlock if it splits with calls in flight.
   const Use use(*this);
   gpu::Bind();
   std::shared_ptr<NcclComm> child;
-  const Lock lock(backend_->issue_mutex());
-  backend_->ThrowIfFailed();
-  // NCCL's own call cannot be interrupted, which is why the members meet first.
-  static_cast<CallLane&>(*checks_).MeetAndDo(
-      site, [&] { child = std::make_shared<NcclComm>(*comm_, color, key, settings); });
+  MeetAndDo(site, [&] { child = std::make_shared<NcclComm>(*comm_, color, key, settings); });
   if (color < 0) return nullptr;
   backend_->Own(child);
   return child;
@@ -149,6 +155,7 @@ void NcclLane::Close(std::optional<CallSite> /*site*/) {
   if (closed_.exchange(true)) return;
   Drain();
   SubmitCallbacksInOrder();
+  removed_ = true;  // Its calls have ended, so later ones need not follow them.
   if (tracker_.StopChecking()) backend_->tallies().Return(tally_);
   if (!backend_->Remove(*this, /*captured=*/last_capture_ != 0)) return;
   tracker_.FreeEvents();

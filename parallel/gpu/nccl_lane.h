@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "parallel/gpu/call_tracker.h"
+#include "parallel/gpu/captured_calls.h"
 #include "parallel/gpu/connections.h"
 #include "parallel/gpu/gpu_backend.h"
 #include "parallel/gpu/nccl_comm.h"
@@ -57,16 +58,18 @@ class NcclLane final : public OrderedGpuLane, public std::enable_shared_from_thi
   bool SubmitEndedCallbacks() override { return SubmitCallbacksInOrder(); }
   ncclComm* raw_comm() override;
   Stream stream() override;
-  std::shared_ptr<Storage> Allocate(int64_t bytes, Stream stream, bool registered) override;
+  std::shared_ptr<Storage> Allocate(int64_t bytes, Stream stream,
+                                    std::optional<CallSite> registering) override;
   std::shared_ptr<NcclComm> Split(int color, int key, const GpuSettings& settings,
                                   CallSite site) override;
 
-  // Start(), for one part of a batch. The observation ends only after `join` has had the lane's
-  // stream wait for the other parts.
+  // Start(), for one part of a batch. `join` may have the lane's stream wait for the other
+  // parts, before the observation ends.
   uint64_t StartPart(std::span<CallData> calls, Stream stream, Observation* observation,
                      const std::function<void(Stream)>& join);
 
-  // See GpuBackend::Replay().
+  // These two involve any number of lanes. See GpuBackend.
+  static void FollowWriters(NcclBackend& backend, const ConstTensorView& memory, Stream stream);
   static void Replay(NcclBackend& backend, std::span<const LaneCalls> captured, Stream stream,
                      const std::function<void()>& launch);
 
@@ -92,7 +95,7 @@ class NcclLane final : public OrderedGpuLane, public std::enable_shared_from_thi
     gpu::OwnedStream stream;
     const uint64_t stream_id = Place::Of(stream).id;
     gpu::Event handover;
-    gpu::Event last_captured_call;
+    CapturedCalls captured;
   };
 
   struct Request {
@@ -105,13 +108,15 @@ class NcclLane final : public OrderedGpuLane, public std::enable_shared_from_thi
 
   void Expect(uint64_t number) override;
   uint64_t Enqueue(const Request& request);
+  void MeetAndDo(CallSite site, const std::function<void()>& action);
 
   // These need the backend's issue lock.
   void FollowEarlierCalls(const Place& place);
   void FollowUsersOfBuffers(std::span<const CallData> calls, const Place& place);
+  void Precede(uint64_t number, uint64_t capture, const Place& place, Marks* marks);
   void FollowLastCall(const Place& place);
   uint64_t Begin(std::span<const CallData> calls, const Place& caller, bool holds_up_caller,
-                 bool has_event);
+                 bool has_event, const Blocking& blocking = {});
   void AwaitCheck(uint64_t number);
   void Hold(uint64_t number, const Place& place);
   void End(const Place& place);
@@ -127,6 +132,7 @@ class NcclLane final : public OrderedGpuLane, public std::enable_shared_from_thi
   CallTracker tracker_;
   std::atomic<int> users_ = 0;
   std::atomic<bool> closed_ = false;
+  std::atomic<bool> removed_ = false;
   std::atomic<uint64_t> last_eager_ = 0;    // The number of the last call that was not captured.
   std::atomic<uint64_t> last_capture_ = 0;  // The capture of the last one that was.
 

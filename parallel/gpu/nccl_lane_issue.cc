@@ -67,15 +67,16 @@ uint64_t NcclLane::Enqueue(const Request& request) {
     const int rank = in_pair ? static_cast<int>(role_ == Role::kReceiver) : status().rank();
     const NcclCalls launch(calls, comm_.get(), rank, in_pair ? 2 : status().members().size(),
                            place.stream);
-    number = Begin(calls, caller, !request.on_own_stream, /*has_event=*/!captured);
-    if (!backend_->checks_in_background() || !comm_ || connections_.MayConnect(calls))
-      AwaitCheck(number);
+    const Blocking blocking = comm_ ? connections_.Examine(calls) : Blocking();
+    number = Begin(calls, caller, !request.on_own_stream, /*has_event=*/!captured, blocking);
+    if (blocking.here || !comm_ || !backend_->checks_in_background()) AwaitCheck(number);
     if (captured && last_capture_.exchange(caller.capture) != caller.capture) calls_in_step_ = 0;
     if (captured && Recording::Capturing() != nullptr) ++calls_in_step_;
     backend_->buffers().Note(calls, *this, number, caller.capture);
     const bool needs_hold = comm_ && ReceivesData(calls, status().rank());
-    // The tracker has its copy, which names the peer by its rank in the group.
-    for (CallData& call : calls.first(in_pair ? calls.size() : 0)) call.signature.root = 1 - rank;
+    if (in_pair) {  // The tracker's copy names the peer as the group does, but NCCL knows only two.
+      for (CallData& call : calls) call.signature.root = 1 - rank;
+    }
     LaunchOrFail(calls.front(), [&] {
       launch.Launch();
       if (needs_hold) Hold(number, place);
@@ -140,24 +141,35 @@ void NcclLane::FollowEarlierCalls(const Place& place) {
 
 void NcclLane::FollowUsersOfBuffers(std::span<const CallData> calls, const Place& place) {
   const auto follow = [&](NcclLane& other, const BuffersInUse::User& user) {
-    if (user.capture != place.capture || other.closed_) return;
-    user.capture != 0 ? other.FollowLastCall(place)
-                      : other.tracker_.Order(user.number, place.stream, &after_);
+    other.Precede(user.number, user.capture, place, &after_);
   };
   backend_->buffers().FindConflicts(calls, *this, std::cref(follow));
 }
 
-// No dependency may cross a capture's edge.
+void NcclLane::FollowWriters(NcclBackend& backend, const ConstTensorView& memory, Stream stream) {
+  gpu::Bind();
+  const Place place = Place::Of(stream);
+  const Lock lock(backend.issue_mutex());
+  backend.ThrowIfFailed();
+  backend.buffers().FindWriters(memory, [&](NcclLane& lane, const BuffersInUse::User& user) {
+    lane.Precede(user.number, user.capture, place, nullptr);
+  });
+}
+
 void NcclLane::FollowLastCall(const Place& place) {
-  if (place.capture == 0) {
-    if (place.id != last_stream_id_) tracker_.Order(tracker_.last_with_event(), place.stream);
-  } else if (place.capture == last_capture_) {
-    resources_->last_captured_call.Precede(place.stream);
-  }
+  if (place.capture != 0) return Precede(UINT64_MAX, place.capture, place, nullptr);
+  if (place.id != last_stream_id_) Precede(tracker_.last_with_event(), 0, place, nullptr);
+}
+
+// Across a capture's edge it does nothing. There the program gives the order, by when it launches.
+void NcclLane::Precede(uint64_t number, uint64_t capture, const Place& place, Marks* marks) {
+  if (capture != place.capture || removed_) return;
+  if (capture != 0) return resources_->captured.Precede(number, capture, place.stream);
+  tracker_.Order(number, place.stream, marks);
 }
 
 uint64_t NcclLane::Begin(std::span<const CallData> calls, const Place& caller, bool holds_up_caller,
-                         bool has_event) {
+                         bool has_event, const Blocking& blocking) {
   if (!tracker_.HasRoom()) {
     const uint64_t oldest = std::min(tracker_.Poll(), tracker_.verified()) + 1;
     tracker_.NoteAwaited(oldest);
@@ -170,7 +182,8 @@ uint64_t NcclLane::Begin(std::span<const CallData> calls, const Place& caller, b
   backend_->ThrowIfFailed();
   const uint64_t number = tracker_.last_number() + 1;
   if (caller.capture != 0) {
-    tracker_.Begin(calls, {}, {}, has_event);  // Nothing runs yet, so nothing is waited for.
+    tracker_.Begin(calls, {}, {}, has_event,
+                   blocking);  // Nothing runs yet, so nothing is waited for.
     return number;
   }
   const bool launches = comm_ && std::ranges::any_of(calls, [](const CallData& call) {
@@ -183,7 +196,7 @@ uint64_t NcclLane::Begin(std::span<const CallData> calls, const Place& caller, b
                            .waits_for_peers = comm_ && WaitsForPeers(calls, status().rank())},
                           after_, before_);
   // With no peer there is nothing to wait for, though work behind the call still follows the rest.
-  tracker_.Begin(calls, comm_ ? before_ : Marks(), after_, has_event);
+  tracker_.Begin(calls, comm_ ? before_ : Marks(), after_, has_event, blocking);
   return number;
 }
 
@@ -196,8 +209,9 @@ void NcclLane::AwaitCheck(uint64_t number) {
     PollUntil(health, &status(), kNoDemand, [&] { return tracker_.HelpCheck(number); });
   }
   health.SetGroupThatHoldsUpGpuCalls(nullptr);
-  // Peers that have seen it pass are on their way into NCCL, and wait there for this rank.
-  if (tracker_.verified() < number) ThrowFailure();
+  // If it has passed, the peers are on their way into NCCL and wait there for this rank. So it is
+  // launched even if another group has failed meanwhile.
+  if (tracker_.agreed() < number) ThrowFailure();
 }
 
 void NcclLane::Hold(uint64_t number, const Place& place) {
@@ -218,7 +232,8 @@ void NcclLane::Hold(uint64_t number, const Place& place) {
 
 void NcclLane::End(const Place& place) {
   tracker_.End(place.stream);
-  if (place.capture != 0) return resources_->last_captured_call.Record(place.stream);
+  if (place.capture != 0)
+    return resources_->captured.Record(tracker_.last_number(), place.capture, place.stream);
   last_stream_id_ = place.id;
   last_eager_.store(tracker_.last_number(), std::memory_order_release);
 }

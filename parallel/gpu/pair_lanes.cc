@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "context/log.h"
+#include "context/switches.h"
 #include "parallel/gpu/nccl_backend.h"
 #include "parallel/health/call_error.h"
 #include "rankwise/runtime/tensor.h"
@@ -55,22 +56,21 @@ uint64_t PairLanes::Start(std::span<CallData> calls, Stream stream,
 
   std::vector<LaneCalls> divided = Divide(calls);
   Parts parts;
+  // The dump reads all outputs on the last part's stream. Otherwise the parts stay independent.
   const auto join = [&](Stream last) {
-    for (const auto& [lane, number] : parts) lane->tracker().Order(number, last);
+    if (!IsOn(kDumpSwitch)) return;
+    for (const auto& [lane, number] : parts) lane->Order(number, last);
   };
   for (LaneCalls& part : divided) {
     auto& lane = static_cast<NcclLane&>(*part.lane);
-    const bool observes = &part == &divided.back();
-    const uint64_t number = lane.StartPart(
-        part.calls, stream, observes ? observation.get() : nullptr,
-        capture == 0 ? std::function<void(Stream)>(join) : [](Stream) {});
-    parts.push_back({&lane, number});
+    Observation* const observer = &part == &divided.back() ? observation.get() : nullptr;
+    parts.push_back({&lane, lane.StartPart(part.calls, stream, observer, join)});
   }
   return Remember(std::move(parts), capture);
 }
 
-// All ranks launch a batch's parts in one order of the pairs. So the batch completes even if the
-// GPU has no room for all of its kernels at once.
+// All ranks launch a batch's parts in one order of the pairs. So batches that meet each other
+// complete even if a GPU has no room for all of their kernels at once.
 std::vector<LaneCalls> PairLanes::Divide(std::span<const CallData> calls) {
   const int rank = status().rank();
   std::map<std::pair<int, bool>, LaneCalls> by_order;
@@ -90,30 +90,37 @@ std::vector<LaneCalls> PairLanes::Divide(std::span<const CallData> calls) {
 void PairLanes::Contact(const CallData& first) {
   const int peer = first.signature.root;
   const Lock contacting(contact_mutexes_[peer]);
+  if (status().failed()) status().ThrowFailure();
   if (FindLane(peer, /*sending=*/true)) return;
   const gpu::RelaxedCapture relaxed;
-  const auto add = [&](bool sending, std::shared_ptr<NcclComm> comm, NcclLane::Role role) {
-    const std::shared_ptr<NcclLane> lane =
-        backend_->AddLane(checks_, std::move(comm), settings_, role);
-    const Lock lock(mutex_);
-    lanes_[{peer, sending}] = lane;
-    return lane;
-  };
   if (peer == status().rank()) {
-    add(/*sending=*/true, nullptr, NcclLane::Role::kMember);
+    AddLane(peer, nullptr, NcclLane::Role::kMember);
     return;
   }
-  bool sending = status().rank() < peer;
-  for (const std::shared_ptr<NcclComm>& comm : MakeCommunicators(first)) {
-    const std::shared_ptr<NcclLane> lane =
-        add(sending, comm, sending ? NcclLane::Role::kSender : NcclLane::Role::kReceiver);
-    // NCCL connects at the first transfer, and this byte is that.
-    const Tensor byte =
-        Tensor::Empty({1}, DType::kUInt8, {.location = Location::kGpu, .stream = lane->stream()});
-    CallData call = ContactFor(first, sending, byte);
-    lane->Run({&call, 1}, lane->stream(), nullptr);
-    sending = !sending;
+  try {
+    bool sending = status().rank() < peer;
+    for (std::shared_ptr<NcclComm>& comm : MakeCommunicators(first)) {
+      NcclLane& lane = AddLane(peer, std::move(comm),
+                               sending ? NcclLane::Role::kSender : NcclLane::Role::kReceiver);
+      // NCCL connects a direction at its first transfer, and both hosts wait for that. One byte
+      // does it now, while both are here, so that no later transfer holds up a host.
+      const Tensor byte =
+          Tensor::Empty({1}, DType::kUInt8, {.location = Location::kGpu, .stream = lane.stream()});
+      CallData call = ContactFor(first, sending, byte);
+      lane.Run({&call, 1}, lane.stream(), nullptr);
+      sending = !sending;
+    }
+  } catch (const Error& error) {  // The peer cannot go on from half a contact.
+    const CallError cause(status(), first.signature, error);
+    PollUntil(status().health(), &status(), kNoDemand, [&] { return cause.FailGroup(); });
+    status().ThrowFailure();
   }
+}
+
+NcclLane& PairLanes::AddLane(int peer, std::shared_ptr<NcclComm> comm, NcclLane::Role role) {
+  std::shared_ptr<NcclLane> lane = backend_->AddLane(checks_, std::move(comm), settings_, role);
+  const Lock lock(mutex_);
+  return *(lanes_[{peer, role != NcclLane::Role::kReceiver}] = std::move(lane));
 }
 
 // Returns the communicator on which the lower rank sends, and then the other.
@@ -131,16 +138,12 @@ std::vector<std::shared_ptr<NcclComm>> PairLanes::MakeCommunicators(const CallDa
   CallData done = ContactFor(first, /*sending=*/false, nothing);
   const uint64_t peer_is_done = checks_->Start({&done, 1}, {}, nullptr);
   std::vector<std::shared_ptr<NcclComm>> comms;
-  status().AddWaiters(1);
-  try {
+  {
+    const LongWait waiting(status().health(), &status(), {});
     const bool is_lower = status().rank() < first.signature.root;
     for (const bool sending : {is_lower, !is_lower})
       comms.push_back(backend_->Connect(sending ? own : theirs, sending ? 0 : 1, 2, settings_));
-  } catch (const Error& error) {
-    const CallError cause(status(), first.signature, error);
-    PollUntil(status().health(), &status(), kNoDemand, [&] { return cause.FailGroup(); });
   }
-  status().AddWaiters(-1);
   done = ContactFor(first, /*sending=*/true, nothing);
   checks_->Run({&done, 1}, {}, nullptr);
   checks_->Synchronize(peer_is_done);

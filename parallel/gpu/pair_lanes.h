@@ -50,6 +50,7 @@ class PairLanes final : public GpuLane, public std::enable_shared_from_this<Pair
   void Expect(uint64_t number) override;
   void Contact(const CallData& first);
   std::vector<std::shared_ptr<NcclComm>> MakeCommunicators(const CallData& first);
+  NcclLane& AddLane(int peer, std::shared_ptr<NcclComm> comm, NcclLane::Role role);
   uint64_t Remember(Parts parts, uint64_t capture);
   Parts PartsOf(uint64_t number) const;
   std::shared_ptr<NcclLane> FindLane(int peer, bool sending) const;

@@ -21,12 +21,12 @@ void Communicator::set_timeout(Seconds timeout) const {
 
 Tensor Communicator::NewTensor(const Shape& shape, DType dtype,
                                const TensorOptions& options) const {
-  return state_->NewTensor(shape, dtype, options, /*registered=*/false);
+  return state_->NewTensor(shape, dtype, options, std::nullopt);
 }
 
 Tensor Communicator::NewRegisteredTensor(const Shape& shape, DType dtype,
-                                         const TensorOptions& options) const {
-  return state_->NewTensor(shape, dtype, options, /*registered=*/true);
+                                         const TensorOptions& options, Site site) const {
+  return state_->NewTensor(shape, dtype, options, site);
 }
 
 std::array<CallData, 2> Communicator::Pair(Input input, Output output,

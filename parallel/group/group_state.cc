@@ -41,7 +41,7 @@ void GroupState::LeaveGpuCallsTo(const std::shared_ptr<GroupState>& twin) {
 }
 
 Tensor GroupState::NewTensor(const Shape& shape, DType dtype, const TensorOptions& options,
-                             bool registered) const {
+                             std::optional<CallSite> registering) const {
   const Location location =
       options.location.value_or(prefers_host_ ? Location::kCpu : TargetLocation());
   std::shared_ptr<Storage> storage;
@@ -51,7 +51,7 @@ Tensor GroupState::NewTensor(const Shape& shape, DType dtype, const TensorOption
       if (const std::shared_ptr<Arena> arena = fabric()->arena)
         storage = arena->AllocateTensor(bytes);
     } else if (OrderedGpuLane* const lane = ordered_gpu_lane()) {
-      storage = lane->Allocate(bytes, options.stream, registered);
+      storage = lane->Allocate(bytes, options.stream, registering);
     }
   }
   if (!storage)

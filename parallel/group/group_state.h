@@ -49,7 +49,7 @@ class GroupState : public std::enable_shared_from_this<GroupState> {
   }
 
   Tensor NewTensor(const Shape& shape, DType dtype, const TensorOptions& options,
-                   bool registered) const;
+                   std::optional<CallSite> registering) const;
 
   void Run(std::span<CallData> calls, Stream stream);
   Work Start(std::span<CallData> calls, Stream stream);

@@ -173,11 +173,15 @@ void DeadlockDetector::ReportCycle(GroupStatus& group, const Wait& wait, const P
   if (shown.size() < probe.lines.size()) {
     probed.cycle += fmt::format("\n  and {} more", probe.lines.size() - shown.size());
   }
+  const Signature& call = wait.call.record.signature;
   const std::string text = Message(
-      "{}\n  Make calls in the same order on all ranks{}.", probed.cycle,
-      IsTransfer(wait.call.record.signature.kind)
+      "{}\n  Make calls in the same order on all ranks{}.{}", probed.cycle,
+      IsTransfer(call.kind)
           ? ", and put sends and receives that depend on each other in one SendRecv or Batch"
-          : "");
+          : "",
+      call.location == Location::kGpu ? "\n  On the GPU, a call also waits for all earlier ones to "
+                                        "start, unless NCCL_LAUNCH_ORDER_IMPLICIT=0."
+                                      : "");
   if (!probe.proven) {
     return Log(text + "\n  Unless another thread makes one of these calls, they will time out.");
   }

@@ -118,9 +118,12 @@ std::string ReportMismatch(const GroupStatus& group, std::span<const CallRecord>
                            std::span<const int64_t> tables) {
   const Group& members = group.members();
   const bool splits = !tables.empty() && calls.front().signature.kind == CallKind::kAllToAll;
-  return Message("ranks disagree on call {} of group \"{}\" ({} ranks){}",
+  return Message("ranks disagree on call {} of group \"{}\" ({} ranks){}{}",
                  group.current_call().collectives, members.name(), members.size(),
-                 Tabulate(group.health(), (splits ? SplitRows : CallRows)(members, calls, tables)));
+                 Tabulate(group.health(), (splits ? SplitRows : CallRows)(members, calls, tables)),
+                 calls.front().signature.location == Location::kGpu
+                     ? "\n  Whatever the GPU was to compute after this call is undefined."
+                     : "");
 }
 
 std::string ReportTransferMismatch(const GroupStatus& group, int peer, const CallRecord& own,

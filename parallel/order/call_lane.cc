@@ -205,7 +205,7 @@ Lane::Outcome CallLane::Progress(uint64_t number) {
 }
 
 CallLane::Checked CallLane::CheckInTurn(uint64_t number, std::span<CallData> calls,
-                                        std::span<const CallData* const> later,
+                                        std::span<const CallData* const> later, bool confirms,
                                         Backoff::Style style) {
   AwaitTurn(number);
   GroupStatus& group = status();
@@ -218,6 +218,7 @@ CallLane::Checked CallLane::CheckInTurn(uint64_t number, std::span<CallData> cal
     } else {
       Execute(calls, waiter);
     }
+    if (confirms) backend_->Meet(waiter);
     checked.collectives = group.current_call().collectives;
     group.CountCollectives(checked.extra);
   });

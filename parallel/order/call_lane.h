@@ -40,7 +40,8 @@ class CallLane final : public Lane {
   void MeetAndDo(CallSite site, const std::function<void()>& action);
 
   // For the checks of calls on the GPU. CheckInTurn() compares `calls`, whose turn has the given
-  // number, and perhaps some `later` ones that follow directly.
+  // number, and perhaps some `later` ones that follow directly. With `confirms`, the members
+  // then meet once more.
   struct Checked {
     bool agreed = false;
     uint64_t collectives = 0;  // The group's count after `calls`.
@@ -48,7 +49,7 @@ class CallLane final : public Lane {
   };
   uint64_t TakeNumber() { return next_number_.fetch_add(1, std::memory_order_relaxed); }
   Checked CheckInTurn(uint64_t number, std::span<CallData> calls,
-                      std::span<const CallData* const> later, Backoff::Style style);
+                      std::span<const CallData* const> later, bool confirms, Backoff::Style style);
 
  private:
   static constexpr uint64_t kNoTurn = UINT64_MAX;

@@ -10,7 +10,7 @@
 
 namespace rankwise::internal {
 
-Bucket::Bucket(const Communicator& group, std::vector<TensorView> gradients)
+Bucket::Bucket(const Communicator& group, std::vector<TensorView> gradients, CallSite site)
     : gradients_(std::move(gradients)) {
   const TensorView& first = gradients_.front();
   const int64_t alignment = on_gpu() && gradients_.size() > 1 ? Segment::kAlignment : 1;
@@ -32,7 +32,7 @@ Bucket::Bucket(const Communicator& group, std::vector<TensorView> gradients)
     values_ = {first.data(), first.dtype(), shape, Location::kCpu};
   } else {
     values_ = room_ =
-        group.NewRegisteredTensor(shape, first.dtype(), {.location = first.location()});
+        group.NewRegisteredTensor(shape, first.dtype(), {.location = first.location()}, site);
     if (!on_gpu()) return;
     gpu::Zero(room_, {});  // For the padding.
     segments_ = Tensor::From(std::as_bytes(std::span(segments)), {.location = Location::kGpu});

@@ -9,7 +9,7 @@ namespace rankwise::internal {
 // Gradients of one dtype and location that travel in one call.
 class Bucket {
  public:
-  Bucket(const Communicator& group, std::vector<TensorView> gradients);
+  Bucket(const Communicator& group, std::vector<TensorView> gradients, CallSite site);
 
   bool on_gpu() const { return gradients_.front().location() == Location::kGpu; }
 

@@ -102,7 +102,7 @@ class GradientBuckets::State : public std::enable_shared_from_this<State> {
                            .member = static_cast<int>(members.size())};
         members.push_back(gradients[index]);
       }
-      buckets_.emplace_back(group, std::move(members));
+      buckets_.emplace_back(group, std::move(members), site);
     }
     if (!std::ranges::all_of(buckets_, &Bucket::on_gpu)) twin_ = group.state().NewTwin(site);
   }

@@ -93,6 +93,7 @@ class Tensor:
     ) -> Any: ...
     def __dlpack_device__(self) -> tuple[int, int]: ...
 
+def new_lasting_stream() -> int: ...
 def capture_of(stream: Stream) -> int: ...
 
 class Work:
@@ -106,7 +107,6 @@ class Work:
         """The same for at most `limit`. If it returns False, the call goes on."""
 
     def is_complete(self) -> bool: ...
-    def _has_ended(self) -> bool: ...
     def on_end(self, callback: Callable[[], object]) -> None:
         """Has a thread of Rankwise's run `callback` once the call has completed or failed."""
 
@@ -413,6 +413,9 @@ class Communicator:
         stream: Stream = None,
     ) -> Tensor:
         """Uninitialised memory that collectives reach without a copy."""
+    def _follow_writers(self, address: int, size: int, stream: Stream) -> None: ...
+    @property
+    def _overlaps_gpu_calls(self) -> bool: ...
     def new_registered_tensor(
         self,
         shape: _Integers,
@@ -421,7 +424,7 @@ class Communicator:
         location: str | None = None,
         stream: Stream = None,
     ) -> Tensor:
-        """The same, registered with NCCL. If one member passes it to a call, all pass theirs."""
+        """The same, registered with NCCL. All members make one, and pass it to the same calls."""
     @overload
     def all_reduce_value(self, value: _Number, *, op: str = "sum") -> _Number: ...
     @overload

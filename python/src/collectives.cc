@@ -1,7 +1,7 @@
 #include "arguments.h"
 #include "call_site.h"
 #include "gil.h"
-#include "rankwise/parallel/communicator.h"
+#include "rankwise/parallel/bindings.h"
 #include "rankwise/parallel/training/values.h"
 #include "tensor.h"
 #include "work.h"
@@ -336,14 +336,25 @@ void SynchronizeGroup(const Communicator& group) {
   ReleaseEndedCalls(/*all=*/true);
 }
 
-template <auto kMake>
+void FollowWriters(const Communicator& group, uintptr_t address, int64_t size, nb::handle stream) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  const ConstTensorView memory(reinterpret_cast<const uint8_t*>(address), {size}, Location::kGpu);
+  const Stream follower = ToStream(stream).stream;
+  WithoutGil([&] { bindings::FollowWriters(group, memory, follower); });
+}
+
+template <bool kRegistered>
 HeldTensor NewTensor(const Communicator& group, nb::handle shape, nb::handle dtype,
                      std::optional<std::string_view> location, nb::handle stream) {
   const HeldStream home = ToStream(stream);
   const TensorOptions options = {.location = ToLocation(location), .stream = home.stream};
   const Shape dims = ToShape(shape);
   const DType type = ToDType(dtype);
-  return {home, WithoutGil([&] { return (group.*kMake)(dims, type, options); })};
+  const CallSite site = CallersSite();
+  return {home, WithoutGil([&] {
+            return kRegistered ? group.NewRegisteredTensor(dims, type, options, site)
+                               : group.NewTensor(dims, type, options);
+          })};
 }
 
 nb::object ReduceValue(const Communicator& group, nb::handle value, std::string_view name) {
@@ -398,10 +409,12 @@ void BindCollectives(nb::module_& module) {
       .def("barrier", Barrier, nb::kw_only(), "timeout"_a = nb::none())
       .def("barrier_async", BarrierAsync, nb::kw_only(), "timeout"_a = nb::none())
       .def("synchronize", SynchronizeGroup)
-      .def("new_tensor", NewTensor<&Communicator::NewTensor>, "shape"_a, "dtype"_a = "float32",
+      .def("_follow_writers", FollowWriters, "address"_a, "size"_a, "stream"_a)
+      .def_prop_ro("_overlaps_gpu_calls", bindings::OverlapsGpuCalls)
+      .def("new_tensor", NewTensor<false>, "shape"_a, "dtype"_a = "float32", nb::kw_only(),
+           "location"_a = nb::none(), "stream"_a = nb::none())
+      .def("new_registered_tensor", NewTensor<true>, "shape"_a, "dtype"_a = "float32",
            nb::kw_only(), "location"_a = nb::none(), "stream"_a = nb::none())
-      .def("new_registered_tensor", NewTensor<&Communicator::NewRegisteredTensor>, "shape"_a,
-           "dtype"_a = "float32", nb::kw_only(), "location"_a = nb::none(), "stream"_a = nb::none())
       .def("all_reduce_value", ReduceValue, "value"_a, nb::kw_only(), "op"_a = "sum")
       .def("broadcast_bytes", BroadcastBytes, "data"_a.none(), nb::kw_only(), "root"_a)
       .def("all_gather_bytes", AllGatherBytes, "data"_a)

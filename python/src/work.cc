@@ -84,8 +84,9 @@ void BindWork(nb::module_& module) {
       .def("synchronize", &HeldWork::Synchronize)
       .def("wait_for", &HeldWork::WaitFor, "limit"_a)
       .def("on_end", &HeldWork::OnEnd, "callback"_a)
-      .def("is_complete", &HeldWork::IsComplete)
-      .def("_has_ended", &HeldWork::HasEnded);
+      .def("is_complete", &HeldWork::IsComplete);
+  module.def("new_lasting_stream",
+             [] { return reinterpret_cast<uintptr_t>(bindings::NewLastingStream().handle()); });
   module.def("capture_of",
              [](nb::handle stream) { return bindings::CaptureOf(ToStream(stream).stream); });
 }

@@ -34,7 +34,6 @@ class HeldWork {
   void Synchronize();
   bool WaitFor(nb::handle limit);
   bool IsComplete();
-  bool HasEnded() const { return work_.HasEnded(); }
   void OnEnd(const nb::callable& callback) const;
 
  private:

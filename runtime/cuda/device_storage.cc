@@ -108,10 +108,17 @@ class DeviceStorage : public Storage {
         block_{.home = home, .home_capture = CaptureId(home)},
         origin_{home, block_.home_capture} {
     if (bytes == 0) return;
-    const cudaError_t error =
-        cudaMallocFromPoolAsync(&block_.data, bytes, ThePool().handle, home.handle());
+    const auto allocate = [&] {
+      return cudaMallocFromPoolAsync(&data_, bytes, ThePool().handle, home.handle());
+    };
+    cudaError_t error = allocate();
+    if (error == cudaErrorMemoryAllocation) {
+      cudaGetLastError();
+      const std::shared_ptr<StreamVerifier> collectives = CurrentStreamVerifier();
+      if (collectives && collectives->FreeUnusedMemory()) error = allocate();
+    }
     if (error != cudaSuccess) ThrowCudaError(error, fmt::format("allocating {} bytes", bytes));
-    data_ = block_.data;
+    block_.data = data_;
   }
 
   DeviceStorage(void* data, int64_t bytes, Stream home, std::function<void(Stream)> release)

@@ -7,14 +7,6 @@
 namespace rankwise::internal::gpu {
 namespace {
 
-Stream NewLastingStream(unsigned flags) {
-  Bind();
-  const RelaxedCapture relaxed;
-  cudaStream_t stream = nullptr;
-  Check(cudaStreamCreateWithFlags(&stream, flags), "cudaStreamCreate");
-  return stream;
-}
-
 class CudaGraph : public Graph {
  public:
   explicit CudaGraph(cudaGraph_t graph) {
@@ -45,13 +37,22 @@ uint64_t CaptureOf(Stream stream) {
   return CaptureId(stream);
 }
 
+Stream NewLastingStream(bool blocking) {
+  Bind();
+  const RelaxedCapture relaxed;
+  cudaStream_t stream = nullptr;
+  Check(cudaStreamCreateWithFlags(&stream, blocking ? cudaStreamDefault : cudaStreamNonBlocking),
+        "cudaStreamCreate");
+  return stream;
+}
+
 Stream CapturableStream() {
-  static const Stream stream = NewLastingStream(cudaStreamDefault);
+  static const Stream stream = NewLastingStream(/*blocking=*/true);
   return stream;
 }
 
 Stream SideStream() {
-  static const Stream stream = NewLastingStream(cudaStreamNonBlocking);
+  static const Stream stream = NewLastingStream(/*blocking=*/false);
   return stream;
 }
 

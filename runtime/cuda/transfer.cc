@@ -22,9 +22,7 @@ void AwaitIdle(Stream stream) {
     Throw<RuntimeError>("the host cannot wait for a stream while it is being captured");
   }
   FreePostponed(stream);
-  Lock lock(verifier_mutex);
-  const std::shared_ptr<StreamVerifier> verifier = TheVerifier();
-  lock.unlock();
+  const std::shared_ptr<StreamVerifier> verifier = CurrentStreamVerifier();
   // Polls, because cudaStreamSynchronize would never return from a collective that hangs.
   const auto is_idle = [&] {
     const cudaError_t status = cudaStreamQuery(stream.handle());
@@ -40,6 +38,11 @@ void AwaitIdle(Stream stream) {
 void SetStreamVerifier(std::shared_ptr<StreamVerifier> verifier) {
   const Lock lock(verifier_mutex);
   TheVerifier().swap(verifier);
+}
+
+std::shared_ptr<StreamVerifier> CurrentStreamVerifier() {
+  const Lock lock(verifier_mutex);
+  return TheVerifier();
 }
 
 void Copy(const ConstTensorView& from, const TensorView& to, Stream stream) {

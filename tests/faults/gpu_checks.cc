@@ -12,15 +12,16 @@ using namespace std::chrono_literals;
 using Body = std::function<void(const Stage&, const rw::Tensor&, rw::ReduceOp)>;
 
 // Runs `reduce` with both operators on all ranks, so that nothing is left to connect, and then with
-// different ones. The ranks' GPUs take no notice of that, and compute garbage. Work of the program's
-// own follows, which Rankwise knows nothing of.
+// different ones. The ranks' GPUs take no notice of that, and compute garbage. Work of the
+// program's own follows, which Rankwise knows nothing of.
 std::function<void()> WithLaterWork(const Body& reduce) {
   return InJob([=](const Stage& s) {
     const rw::Tensor value = s.Floats(1);
     void* copy = nullptr;
     cudaMallocHost(&copy, sizeof(float));
     for (int i = 0; i < 3; ++i) {
-      for (const rw::ReduceOp op : {rw::ReduceOp::kSum, rw::ReduceOp::kProduct}) reduce(s, value, op);
+      for (const rw::ReduceOp op : {rw::ReduceOp::kSum, rw::ReduceOp::kProduct})
+        reduce(s, value, op);
     }
     rw::Synchronize();
     s.world.Barrier();
@@ -56,6 +57,27 @@ void AllToAllWith(const Stage& s, int64_t from_0_to_3, int64_t expected_by_3) {
   rw::Synchronize();
 }
 
+std::function<void()> AfterAStaleVote(
+    const std::function<void(const Stage&, const rw::Communicator&)>& first_call) {
+  return InJob([=](const Stage& s) {
+    if (s.guilty) return;
+    const rw::Communicator all = s.job.NewGroup("all", {0, 1, 2}, {.host_only = true});
+    const rw::Communicator pair = s.rank < 2 ? s.job.NewGroup("pair", {0, 1}) : all;
+    const rw::Communicator other = s.rank != 1 ? s.job.NewGroup("other", {0, 2}) : all;
+    const rw::Tensor value = s.Floats(1);
+    if (s.rank != 1) {
+      for (const rw::ReduceOp op : {rw::ReduceOp::kSum, rw::ReduceOp::kProduct})
+        other.AllReduce(value, {.op = op});
+      other.Synchronize();
+    }
+    all.Barrier();
+    if (s.rank == 0) other.AllReduceAsync(value);
+    if (s.rank != 0) Sleep(s.rank == 2 ? 0.1 : 0.11);
+    if (s.rank != 2) return first_call(s, pair);
+    other.AllReduceAsync(value, {.op = rw::ReduceOp::kProduct}).Synchronize();
+  });
+}
+
 const bool kGpuChecksAdded = Register({
     {.name = "SizeThatNeedsAnotherAlgorithm",
      .settings = kGpu | kGpuHosts,
@@ -82,6 +104,22 @@ const bool kGpuChecksAdded = Register({
        fresh.Synchronize();
      }),
      .caught = Everyone("MismatchError"),
+     .not_printed = {"ending the job"}},
+
+    // Rank 0 votes for a first call with rank 1, and then leaves with another group's error. Rank 1
+    // comes just after that, and must not follow the vote into NCCL.
+    {.name = "VoteOfARankThatHasLeft",
+     .settings = kGpu,
+     .program = AfterAStaleVote(
+         [](const Stage& s, const rw::Communicator& pair) { pair.AllReduce(s.Floats(1)); }),
+     .caught = {"MismatchError", "MismatchError", "MismatchError"},
+     .not_printed = {"ending the job"}},
+    {.name = "SendOfARankThatHasLeft",
+     .settings = kGpu,
+     .program = AfterAStaleVote([](const Stage& s, const rw::Communicator& pair) {
+       s.rank == 0 ? pair.Send(s.Floats(1), {.peer = 1}) : pair.Recv(s.Floats(1), {.peer = 0});
+     }),
+     .caught = {"MismatchError", "MismatchError", "MismatchError"},
      .not_printed = {"ending the job"}},
 
     {.name = "LaterWorkIsHeld",

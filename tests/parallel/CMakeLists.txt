@@ -73,7 +73,7 @@ if(TARGET conformance_test_simulated)
   target_link_libraries(gpu_resources_test PRIVATE rankwise_simulated GTest::gmock)
   target_compile_options(gpu_resources_test PRIVATE ${RANKWISE_QUICK_TO_COMPILE})
   rankwise_test(gpu_resources_simulated RANKS 4 COMMAND gpu_resources_test
-                ENVIRONMENT ${gpu} LABELS simulated-gpu)
+                ENVIRONMENT ${gpu} SIMULATED_GPU_MEMORY_MB=64 LABELS simulated-gpu)
 
   rankwise_test_program(gpu_reductions_test INTERNALS
     SOURCES gpu_reductions_test.cc reference.cc ${support}/job_main.cc

@@ -3,6 +3,8 @@
 #include <cuda_runtime_api.h>
 #include <gmock/gmock.h>
 
+#include <thread>
+
 #include "rankwise/parallel/interop.h"
 #include "tests/simulated_gpu/simulated_gpu.h"
 #include "tests/support/job_main.h"
@@ -107,7 +109,25 @@ TEST(GpuResources, BucketsAreRegisteredForAsLongAsTheirGroupLasts) {
   buckets.Finish();
   EXPECT_THAT(gradients[0].ToVector<float>(), Each(1.5));
   TheJob().DestroyGroup(group);
-  EXPECT_EQ(CurrentUsage().registrations, 0);
+  while (CurrentUsage().registrations != 0) std::this_thread::yield();  // A thread destroys it.
+}
+
+TEST(GpuResources, ARegisteredTensorThatIsGoneIsFreedWhenTheNextIsMade) {
+  const rw::Communicator group = TheJob().NewGroup("registering", {0, 1, 2, 3});
+  for (int i = 0; i < 4; ++i) {
+    group.AllReduce(group.NewRegisteredTensor({5 << 20}, rw::DType::kUInt8));
+    rw::Synchronize();
+    EXPECT_EQ(CurrentUsage().registrations, 1);
+    EXPECT_LE(CurrentUsage().nccl_bytes, 8 << 20);
+  }
+  TheJob().DestroyGroup(group);
+}
+
+// The simulated GPU has 64 MiB here.
+TEST(GpuResources, KeptMemoryIsFreedBeforeThePoolGivesUp) {
+  TheJob().world().NewTensor({40 << 20}, rw::DType::kUInt8);
+  rw::Synchronize();
+  EXPECT_NO_THROW(rw::Tensor::Empty({40 << 20}, rw::DType::kUInt8));
 }
 
 }  // namespace

@@ -87,6 +87,41 @@ def check_an_open_receive_holds_up_no_other_call(rank, size, device):
         assert stop.item() == size * size
 
 
+def check_a_wide_batch_meets_lone_transfers(rank, size, device):
+    """With more than two peers, rank 0's batch shares the collectives' communicator."""
+    group = dist.new_group()
+    ours, theirs = torch.full((3,), rank, device=device), torch.zeros(size, 3, device=device).long()
+    if rank == 0:
+        dist.send(ours, 1, group)  # This pair keeps communicators of its own.
+        ops = [dist.P2POp(dist.irecv, theirs[peer], peer, group) for peer in range(1, size)]
+        for work in dist.batch_isend_irecv(ops):
+            work.wait()
+        assert theirs[:, 0].tolist() == list(range(size))
+        shares = group._channel._gpu_transfers._shares
+        assert [shares[peer] for peer in range(1, size)] == [False] + [size > 3] * (size - 2)
+    else:
+        if rank == 1:
+            dist.recv(theirs[0], 0, group)
+        dist.send(ours, 0, group)
+    dist.destroy_process_group(group)
+
+
+def check_calls_that_share_a_tensor_need_no_wait_between_them(rank, size, device):
+    total, copy = torch.ones(2, 4, device=device), torch.zeros(4, device=device)
+    dist.all_reduce(total, async_op=True)
+    if rank == 0:
+        dist.send(total[0], 1)
+        dist.send(total.T[:2], 1)  # This one is copied first.
+    elif rank == 1:
+        for _ in range(2):
+            dist.recv(copy, 0)
+            assert copy.tolist() == [size] * 4
+    parts = [torch.zeros(4, device=device) for _ in range(size)]
+    dist.all_gather(parts, total[1], async_op=True)
+    dist.all_reduce(copy, async_op=True).wait()
+    assert [part.tolist() for part in parts] == [[size] * 4] * size
+
+
 def check_options_are_honoured_or_refused(rank, size, device):
     options = dist.ProcessGroupNCCL.Options(is_high_priority_stream=True)
     options.config.max_ctas = 4

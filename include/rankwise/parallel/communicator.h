@@ -44,10 +44,10 @@ class RANKWISE_API Communicator {
 
   // A tensor that collectives reach without a copy: on the CPU, in the host's shared memory.
   Tensor NewTensor(const Shape& shape, DType dtype, const TensorOptions& options = {}) const;
-  // The same, and on the GPU it is registered with NCCL. All members make theirs in the same order,
-  // and if one passes such a tensor to a call of this group, all pass the same part of theirs.
-  Tensor NewRegisteredTensor(const Shape& shape, DType dtype,
-                             const TensorOptions& options = {}) const;
+  // The same, and on the GPU it is registered with NCCL. It is a collective there, and if one
+  // member passes such a tensor to a call of this group, all pass the same part of theirs.
+  Tensor NewRegisteredTensor(const Shape& shape, DType dtype, const TensorOptions& options = {},
+                             Site site = Site::Here()) const;
 
   // Every rank gets the element-wise reduction of all inputs.
   void AllReduce(Output buffer, const AllReduceOptions& options = {},

@@ -11,10 +11,12 @@ import torch.distributed as dist
 
 import rankwise
 from rankwise.torch import _direct, _job
-from rankwise.torch._cuda_work import Copies, CudaWork, SideStream
+from rankwise.torch._cuda_work import CudaWork
 from rankwise.torch._futures import OrderedFutures
-from rankwise.torch._plan import NO_ROUTE, Plan, Route
+from rankwise.torch._gpu_transfers import GpuTransfers
+from rankwise.torch._plan import Plan
 from rankwise.torch._running import RunningCalls
+from rankwise.torch._side_streams import Copies, SideStream
 from rankwise.torch._work import CpuWork, Work
 
 _ZERO = timedelta(0)
@@ -70,9 +72,20 @@ class Channel:
         self._transfers = job.new_group(
             f"{name} p2p", ranks, host_only=on_cpu, overlap_transfers=True, timeout=seconds, gpu=gpu
         )
-        self._side_streams: dict[Route, SideStream] = {}
+        self._groups = [self._transfers, self.group]  # In the order in which they are destroyed.
+        if not on_cpu:
+            first = job.new_group(
+                f"{name} first transfers",
+                ranks,
+                host_only=True,
+                overlap_transfers=True,
+                timeout=seconds,
+            )
+            self._gpu_transfers = GpuTransfers(self.group, self._transfers, first)
+            self._groups[1:1] = [first, self._on_host]
         self._futures = OrderedFutures()
-        self._running = RunningCalls()
+        self._running = RunningCalls(self.group, self.device)
+        self._side = self._running.on_gpu.of_collectives
         self._closed = False
         self.new_plan = functools.partial(
             Plan, self.group.rank, self.group.size, self._running.await_writers
@@ -85,24 +98,16 @@ class Channel:
         if self.device.type != "cpu":
             self.job.split(self.group, "", color=None)
 
-    def _side_stream(self, route: Route) -> SideStream:
-        side = self._side_streams.get(route)
-        if side is None:
-            side = self._side_streams[route] = SideStream(self.device)
-        return side
-
-    def _on_gpu(self, started: rankwise.Work, plan: Plan) -> Work:
-        side = self._side_stream(plan.route)
-        copies = None
+    def _on_gpu(self, started: rankwise.Work, plan: Plan, side: SideStream) -> Work:
         if plan.calls and plan.after:
-            copies = Copies(started, plan.after, side)
+            Copies(started, plan.after, plan.written, side, self._running.on_gpu.pending)
         else:  # There is nothing to overlap with.
             for step in plan.after:
                 step()
-        return CudaWork(started, plan.results, plan.written, side, self._running.on_gpu, copies)
+        return CudaWork(started, plan.results, side)
 
     def set_timeout(self, timeout: timedelta) -> None:
-        for group in (self.group, self._on_host, self._transfers):
+        for group in self._groups:
             group.timeout = timeout.total_seconds()
 
     def try_direct(self, way: _direct.Way, arguments: tuple[Any, ...]) -> tuple[bool, Work | None]:
@@ -123,8 +128,7 @@ class Channel:
         if started is None:
             return True, None
         if on_gpu:
-            side = self._side_stream(NO_ROUTE)
-            return True, CudaWork(started, results, results, side, running.on_gpu)
+            return True, CudaWork(started, results, self._side)
         running.add_on_cpu(started, results, None)
         return True, CpuWork(started, results, (), self._futures)
 
@@ -136,6 +140,8 @@ class Channel:
         for vote in plan.votes:
             group.batch([vote], timeout=timeout)
         group.batch(plan.calls, timeout=timeout)
+        if self._side.last_copies and group is self.group:
+            self._side.last_copies.wait()
         for step in plan.after:
             step()
 
@@ -147,21 +153,25 @@ class Channel:
             group.batch_async([vote], timeout=timeout)
         started = group.batch_async(plan.calls, timeout=timeout)
         if plan.results and plan.results[0].is_cuda:
-            return self._on_gpu(started, plan)
+            return self._on_gpu(started, plan, self._side)
         work = CpuWork(started, plan.results, plan.after, self._futures)
         self._running.add_on_cpu(started, plan.written, work if plan.after else None)
         return work
 
     def start_transfers(self, plan: Plan) -> Work:
-        started = self._transfers.batch_async(plan.calls)
-        if not plan.results[0].is_cuda:
-            return CpuWork(started, plan.results, plan.after, None)
-        self._running.on_gpu.retire()
-        return self._on_gpu(started, plan)
+        if not plan.results[0].is_cuda or self.device.type == "cpu":
+            return CpuWork(self._transfers.batch_async(plan.calls), plan.results, plan.after, None)
+        sides = self._running.on_gpu
+        if sides.pending:
+            sides.forget_ended()
+        started = self._gpu_transfers.start(plan)
+        return self._on_gpu(started, plan, sides.of_transfers(frozenset(plan.route)))
 
     def barrier(self, asynchronous: bool, timeout: timedelta | None) -> Work | None:
         if self.device.type == "cuda":  # As on NCCL, it waits for the GPU too.
             self.group.synchronize()
+            if self._side.last_copies:
+                self._side.last_copies.wait()
             rankwise.synchronize(torch.cuda.current_stream(self.device))
         self.catch_up(wait=False)
         if asynchronous:
@@ -186,8 +196,6 @@ class Channel:
         try:
             self.catch_up(wait=True)
         finally:
-            self.job.destroy_group(self._transfers)
-            if self._on_host is not self.group:
-                self.job.destroy_group(self._on_host)
-            self.job.destroy_group(self.group)
-            self._running.on_gpu.clear()
+            for group in self._groups:
+                self.job.destroy_group(group)
+            self._running.on_gpu.close()

@@ -14,9 +14,6 @@ from rankwise.torch._buffers import copy, dense, is_direct, native, operator, pl
 # On the CPU, a list of parts this large is faster moved part by part than packed into one buffer.
 _UNPACKED_FROM_BYTES = 16 << 10
 
-Route = frozenset[tuple[int, bool]]  # For each transfer, its peer and whether it sends.
-NO_ROUTE: Route = frozenset()
-
 
 class Plan:
     """Each public method adds one call, for a rank of a group of the given size.
@@ -47,7 +44,7 @@ class Plan:
         self.after: list[Callable[[], object]] = []  # Once the calls are complete.
         self.results: list[Tensor] = []  # The outputs, or the input on a rank that has none.
         self.written: list[Tensor] = []
-        self.route = NO_ROUTE
+        self.route: list[tuple[int, bool]] = []  # For each transfer, its peer and whether it sends.
 
     def all_reduce(self, tensor: Tensor, op: ReduceOp) -> None:
         name, factor = operator(op, tensor.dtype)
@@ -156,11 +153,11 @@ class Plan:
     def send(self, tensor: Tensor, peer: int, tag: int) -> None:
         self.calls.append(Call.send(self._input(tensor), peer=peer, tag=tag))
         self.results.append(tensor)
-        self.route |= {(peer, True)}
+        self.route.append((peer, True))
 
     def recv(self, tensor: Tensor, peer: int, tag: int) -> None:
         self.calls.append(Call.recv(self._output(tensor), peer=peer, tag=tag))
-        self.route |= {(peer, False)}
+        self.route.append((peer, False))
 
     def _input(self, tensor: Tensor, factor: float | Tensor | None = None) -> Tensor:
         tensor = plain(tensor)

@@ -9,11 +9,12 @@ import threading
 from collections.abc import Iterable
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 import rankwise
 from rankwise.torch._buffers import extent, is_direct
-from rankwise.torch._cuda_work import Unwaited
+from rankwise.torch._side_streams import SideStreams
 from rankwise.torch._work import CpuWork
 
 
@@ -28,14 +29,15 @@ def _overlaps(own: range, others: Iterable[range]) -> bool:
 
 
 class RunningCalls:
-    def __init__(self) -> None:
+    def __init__(self, group: rankwise.Communicator, device: torch.device) -> None:
+        self._group = group
         self._on_cpu: collections.deque[_Call] = collections.deque()
         self.copying: set[CpuWork] = set()
         self._retiring = threading.Lock()
-        self.on_gpu = Unwaited()
+        self.on_gpu = SideStreams(device)
 
     def has_copies(self) -> bool:
-        return bool(self.copying or self.on_gpu.copying)
+        return bool(self.copying or self.on_gpu.pending)
 
     def add_on_cpu(
         self, started: rankwise.Work, written: list[Tensor], copying: CpuWork | None
@@ -49,10 +51,13 @@ class RunningCalls:
             return
         is_direct(tensor)  # Refuses one that has no strides.
         own = extent(tensor)
-        if tensor.is_cuda:
-            for work in list(self.on_gpu.works if reads_now else self.on_gpu.copying):
-                if _overlaps(own, map(extent, work.written)):
-                    work.wait()  # This only orders the current stream.
+        if tensor.is_cuda:  # These waits only order the current stream.
+            for copies in list(self.on_gpu.pending):
+                if _overlaps(own, map(extent, copies.written)):
+                    copies.wait()
+            if reads_now:
+                stream = torch._C._cuda_getCurrentRawStream(tensor.get_device())
+                self._group._follow_writers(own.start, len(own), stream)
             return
         for call in self._on_cpu.copy():
             if (reads_now or call.copying) and _overlaps(own, call.written):
@@ -60,8 +65,8 @@ class RunningCalls:
 
     def retire(self, wait: bool) -> None:
         """Forgets the calls that are complete, or waits for all, and copies out their results."""
-        if self.on_gpu.works:
-            self.on_gpu.retire()
+        if self.on_gpu.pending:
+            self.on_gpu.forget_ended()
         while self._on_cpu:
             with self._retiring:
                 oldest = self._on_cpu[0] if self._on_cpu else None

@@ -1,0 +1,128 @@
+"""What must follow an asynchronous call on the GPU, without holding up the caller's stream."""
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+import rankwise
+
+_spare_handles: list[int] = []  # PyTorch's allocator may remember a stream, so none is destroyed.
+
+
+class Waitable(Protocol):
+    def wait(self, stream: int | None = None) -> None: ...
+
+
+class SideStream:
+    """It follows calls that run one after another anyway, so it makes none wait for another.
+
+    The stream is Rankwise's own, since PyTorch hands each of its own out again and again.
+    """
+
+    def __init__(self, device: torch.device) -> None:
+        self.devices = [device]
+        self.last_copies: Copies | None = None
+
+    @functools.cached_property
+    def handle(self) -> int:
+        return _spare_handles.pop() if _spare_handles else rankwise._core.new_lasting_stream()
+
+    @functools.cached_property
+    def stream(self) -> torch.cuda.Stream:
+        return torch.cuda.ExternalStream(self.handle, self.devices[0])  # type: ignore[no-untyped-call]
+
+    @functools.cached_property
+    def _identity(self) -> tuple[int, int, int]:
+        return self.stream.stream_id, self.stream.device_index, self.stream.device_type
+
+    def run(self, function: Callable[..., object], *arguments: object) -> None:
+        """Calls it with this stream current, in a fraction of the time of torch.cuda.stream()."""
+        earlier = torch._C._cuda_getCurrentStream(self._identity[1])
+        torch._C._cuda_setStream(*self._identity)
+        try:
+            function(*arguments)
+        finally:
+            torch._C._cuda_setStream(*earlier)
+
+    def close(self) -> None:
+        if "handle" in vars(self):
+            self.stream.synchronize()
+            _spare_handles.append(self.handle)
+
+
+class Copies:
+    """The steps after a call. They hold staging buffers that belong to the caller's stream."""
+
+    def __init__(
+        self,
+        work: Waitable,
+        steps: Sequence[Callable[[], object]],
+        written: list[Tensor],
+        side: SideStream,
+        pending: dict["Copies", None],
+    ) -> None:
+        self.written = written
+        self._steps = steps
+        self._side = side
+        self._pending = pending
+        self._home = torch.cuda.current_stream(side.devices[0])
+        work.wait(side.handle)
+        for step in steps:
+            side.run(step)
+        self._capture = rankwise._core.capture_of(side.handle)
+        self._done = side.stream.record_event()
+        pending[self] = None
+        side.last_copies = self
+
+    def have_ended(self) -> bool:
+        """Not for use during a capture."""
+        return self._capture != 0 or self._done.query()  # type: ignore[no-untyped-call]
+
+    def wait(self) -> None:
+        """Orders the current stream after them, and so after the earlier ones of their stream."""
+        stream = torch.cuda.current_stream(self._home.device)
+        # CUDA lets no event cross a capture's edge, and none needs to. PyTorch waits for the GPU
+        # before it captures, and launching the graph orders what comes after.
+        if rankwise._core.capture_of(stream) == self._capture:
+            stream.wait_event(self._done)
+        if stream == self._home:
+            self.forget()
+
+    def forget(self) -> None:
+        self._steps, self.written = (), []
+        self._pending.pop(self, None)
+        if self._side.last_copies is self:
+            self._side.last_copies = None
+
+
+class SideStreams:
+    """Those of one process group: one for its collectives, and one for each route of transfers."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.of_collectives = SideStream(device)
+        self.pending: dict[Copies, None] = {}  # A set that keeps its order.
+        self._by_route: dict[Hashable, SideStream] = {}
+
+    def of_transfers(self, route: Hashable) -> SideStream:
+        if route not in self._by_route:
+            self._by_route[route] = SideStream(self.of_collectives.devices[0])
+        return self._by_route[route]
+
+    def forget_ended(self) -> None:
+        """For copies that nobody waits for. Two at a time keep up with one new call."""
+        if torch._C._cuda_isCurrentStreamCapturing():
+            return
+        for _ in range(min(2, len(self.pending))):
+            copies = next(iter(self.pending), None)
+            if copies is not None and copies.have_ended():
+                copies.forget()
+            elif copies is not None and self.pending.pop(copies, False) is None:
+                self.pending[copies] = None  # To the back, so that an open receive keeps no others.
+
+    def close(self) -> None:
+        for side in (self.of_collectives, *self._by_route.values()):
+            side.close()
+        self.pending.clear()
