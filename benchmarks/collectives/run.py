@@ -56,7 +56,7 @@ class Mpi:
     prefix: Path
     programs: Path
 
-    def run(self, ranks: str, command: str, target: str = "CPU") -> Any:
+    def run(self, ranks: str, command: str) -> Any:
         launcher = [f"{ROOT}/scripts/mpirun-local", "-n", ranks]
         if "," in ranks:
             launcher = [f"{ROOT}/scripts/pretend-hosts", ranks]
@@ -64,7 +64,7 @@ class Mpi:
         variables = {
             "PATH": f"{self.prefix}/bin:{os.environ['PATH']}",
             "LD_LIBRARY_PATH": f"{self.prefix}/lib",
-            "RANKWISE_DEVICE_TARGET": target,
+            "RANKWISE_DEVICE_TARGET": "CPU",
         }
         output = subprocess.check_output(
             [*launcher, str(self.programs / program), *arguments], env=os.environ | variables

@@ -97,3 +97,21 @@ def operator(op: ReduceOp, dtype: torch.dtype) -> tuple[str, float | Tensor | No
     if not (dtype.is_floating_point or dtype.is_complex):
         raise rankwise.TypeError(f"rankwise: PREMUL_SUM needs floats, not {dtype}")
     return name, op.__getstate__()[1]  # type: ignore[index]
+
+
+def split_rows(
+    name: str, tensor: Tensor, buffer: Tensor, rows: Sequence[int], ranks: int
+) -> list[int]:
+    """For all_to_all_single: the buffer's elements for each rank, given the tensor's rows for each."""
+    shape = tensor.shape
+    total = shape[0] if shape else 1
+    if len(rows) == 0 and total % ranks == 0:
+        return [buffer.numel() // ranks] * ranks
+    rows = rows if len(rows) > 0 else [total // ranks] * ranks
+    if len(rows) != ranks or sum(rows) != total or min(rows) < 0:
+        raise rankwise.ValueError(
+            f"rankwise: all_to_all_single cannot split the {name}'s {total} rows among "
+            f"{ranks} ranks as {list(rows)}"
+        )
+    width = buffer.numel() // max(total, 1)
+    return [int(count) * width for count in rows]

@@ -116,11 +116,17 @@ class Channel:
         if type(results) is not list:
             results = [results]
         running = self._running
-        if len(results) != 1 or options.timeout > _ZERO or running.has_copies():
+        if (
+            len(results) != 1
+            or options.timeout > _ZERO
+            or running.copying
+            or running.on_gpu.pending
+        ):
             return False, None
         on_gpu = results[0].is_cuda
         asynchronous = options.asyncOp
-        self.catch_up(wait=not (on_gpu or asynchronous))
+        if running.on_cpu or self._futures.unfinished:
+            self.catch_up(wait=not (on_gpu or asynchronous))
         try:
             started = way(self.group if on_gpu else self._on_host, asynchronous, *arguments)
         except (_direct.Indirect, rankwise.TypeError, rankwise.ValueError):

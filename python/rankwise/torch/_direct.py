@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 import rankwise
-from rankwise.torch._buffers import NATIVE_DTYPES, PLAIN_OPERATORS
+from rankwise.torch._buffers import NATIVE_DTYPES, PLAIN_OPERATORS, split_rows
 
 Started = rankwise.Work | None
 # Takes the group, whether the call is asynchronous, and PyTorch's arguments. The first of those
@@ -52,6 +52,13 @@ def broadcast(
     return call(_direct(tensors[0]), root=options.rootRank)
 
 
+def reduce(
+    group: rankwise.Communicator, asynchronous: bool, tensors: list[Tensor], options: Any
+) -> Started:
+    call = group.reduce_async if asynchronous else group.reduce
+    return call(_direct(tensors[0]), root=options.rootRank, op=_operator(options))
+
+
 def all_gather(
     group: rankwise.Communicator, asynchronous: bool, output: Tensor, tensor: Tensor, _: Any
 ) -> Started:
@@ -64,3 +71,22 @@ def reduce_scatter(
 ) -> Started:
     call = group.reduce_scatter_async if asynchronous else group.reduce_scatter
     return call(_direct(tensor), _direct(output), op=_operator(options))
+
+
+def all_to_all(
+    group: rankwise.Communicator,
+    asynchronous: bool,
+    output: Tensor,
+    tensor: Tensor,
+    output_rows: list[int],
+    input_rows: list[int],
+    _: Any,
+) -> Started:
+    call = group.all_to_all_async if asynchronous else group.all_to_all
+    size = group.size
+    return call(
+        _direct(tensor),
+        _direct(output),
+        send_counts=split_rows("input", tensor, tensor, input_rows, size),
+        recv_counts=split_rows("output", output, output, output_rows, size),
+    )

@@ -116,18 +116,22 @@ class _OpenPlans(threading.local):
     batch: _Batch | None = None
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass
 class _Capabilities:
     """What PyTorch asks of a group's backend for one kind of device."""
 
     supports_coalescing: bool
-    _timeout: timedelta
+    _group: rankwise.Communicator
     supports_splitting = True
     supports_shrinking = _supports_time_estimate = False
 
     @property
     def options(self) -> "_Capabilities":
         return self
+
+    @property
+    def _timeout(self) -> timedelta:
+        return timedelta(seconds=min(self._group.timeout, _A_CENTURY.total_seconds()))
 
     def name(self) -> str:
         return _job.BACKEND
@@ -168,7 +172,7 @@ class ProcessGroup(dist.ProcessGroup):
         for tensor in tensors:
             plan.all_reduce(tensor, options.reduceOp)
 
-    @_collective(c10d.ReduceOptions)
+    @_collective(c10d.ReduceOptions, _direct.reduce)
     def reduce(self, plan: Plan, tensors: Tensors, options: Any) -> None:
         plan.reduce(_only(tensors), options.rootRank, options.reduceOp)
 
@@ -233,7 +237,7 @@ class ProcessGroup(dist.ProcessGroup):
     def alltoall(self, plan: Plan, outputs: Tensors, inputs: Tensors, _: Any) -> None:
         plan.all_to_all_list(outputs, inputs)
 
-    @_collective(c10d.AllToAllOptions)
+    @_collective(c10d.AllToAllOptions, _direct.all_to_all)
     def alltoall_base(
         self, plan: Plan, output: Tensor, tensor: Tensor, got: list[int], sent: list[int], _: Any
     ) -> None:
@@ -389,7 +393,6 @@ class ProcessGroup(dist.ProcessGroup):
         return [torch.device(kind) for kind in sorted({"cpu", self._channel.device.type})]
 
     def _get_backend(self, device: torch.device) -> Any:
-        seconds = min(self._channel.group.timeout, _A_CENTURY.total_seconds())
-        return _Capabilities(_batches_transfers(device), timedelta(seconds=seconds))
+        return _Capabilities(_batches_transfers(device), self._channel.group)
 
     get_backend = _get_backend

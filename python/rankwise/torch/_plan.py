@@ -9,7 +9,7 @@ from torch.distributed import ReduceOp
 
 import rankwise
 from rankwise import Call
-from rankwise.torch._buffers import copy, dense, is_direct, native, operator, plain
+from rankwise.torch._buffers import copy, dense, is_direct, native, operator, plain, split_rows
 
 # On the CPU, a list of parts this large is faster moved part by part than packed into one buffer.
 _UNPACKED_FROM_BYTES = 16 << 10
@@ -138,8 +138,8 @@ class Plan:
     ) -> None:
         _require_alike("all_to_all", tensor, output)
         source, buffer = self._input(tensor), self._output(output)
-        sent = self._split("input", tensor, source, input_rows)
-        received = self._split("output", output, buffer, output_rows)
+        sent = split_rows("input", tensor, source, input_rows, self.size)
+        received = split_rows("output", output, buffer, output_rows, self.size)
         # Always with tables, since other ranks may have spelled out the same even split.
         self.calls.append(Call.all_to_all(source, buffer, send_counts=sent, recv_counts=received))
 
@@ -223,18 +223,6 @@ class Plan:
                 f"place in the list has {sizes[self.rank]}"
             )
         return sizes
-
-    def _split(self, name: str, tensor: Tensor, buffer: Tensor, rows: Sequence[int]) -> list[int]:
-        """The buffer's elements for each rank, given the tensor's rows for each."""
-        total = tensor.shape[0] if tensor.dim() > 0 else 1
-        rows = rows if len(rows) > 0 else [total // self.size] * self.size
-        if len(rows) != self.size or sum(rows) != total or min(rows) < 0:
-            raise rankwise.ValueError(
-                f"rankwise: all_to_all_single cannot split the {name}'s {total} rows among "
-                f"{self.size} ranks as {list(rows)}"
-            )
-        width = buffer.numel() // max(total, 1)
-        return [int(count) * width for count in rows]
 
 
 def _writable(tensor: Tensor) -> Tensor:

@@ -31,23 +31,20 @@ def _overlaps(own: range, others: Iterable[range]) -> bool:
 class RunningCalls:
     def __init__(self, group: rankwise.Communicator, device: torch.device) -> None:
         self._group = group
-        self._on_cpu: collections.deque[_Call] = collections.deque()
+        self.on_cpu: collections.deque[_Call] = collections.deque()
         self.copying: set[CpuWork] = set()
         self._retiring = threading.Lock()
         self.on_gpu = SideStreams(device)
-
-    def has_copies(self) -> bool:
-        return bool(self.copying or self.on_gpu.pending)
 
     def add_on_cpu(
         self, started: rankwise.Work, written: list[Tensor], copying: CpuWork | None
     ) -> None:
         if copying:
             self.copying.add(copying)
-        self._on_cpu.append(_Call(started, [extent(tensor) for tensor in written], copying))
+        self.on_cpu.append(_Call(started, [extent(tensor) for tensor in written], copying))
 
     def await_writers(self, tensor: Tensor, reads_now: bool) -> None:
-        if not (reads_now or self.has_copies()):
+        if not (reads_now or self.copying or self.on_gpu.pending):
             return
         is_direct(tensor)  # Refuses one that has no strides.
         own = extent(tensor)
@@ -59,7 +56,7 @@ class RunningCalls:
                 stream = torch._C._cuda_getCurrentRawStream(tensor.get_device())
                 self._group._follow_writers(own.start, len(own), stream)
             return
-        for call in self._on_cpu.copy():
+        for call in self.on_cpu.copy():
             if (reads_now or call.copying) and _overlaps(own, call.written):
                 (call.copying or call.started).wait()
 
@@ -67,15 +64,15 @@ class RunningCalls:
         """Forgets the calls that are complete, or waits for all, and copies out their results."""
         if self.on_gpu.pending:
             self.on_gpu.forget_ended()
-        while self._on_cpu:
+        while self.on_cpu:
             with self._retiring:
-                oldest = self._on_cpu[0] if self._on_cpu else None
+                oldest = self.on_cpu[0] if self.on_cpu else None
             if oldest is None or not (wait or oldest.started.is_complete()):
                 return
             try:
                 (oldest.copying or oldest.started).wait()
             finally:
                 with self._retiring:  # Another thread may have waited for it too.
-                    if self._on_cpu and self._on_cpu[0] is oldest:
-                        self._on_cpu.popleft()
+                    if self.on_cpu and self.on_cpu[0] is oldest:
+                        self.on_cpu.popleft()
                         self.copying.discard(oldest.copying)
