@@ -5,8 +5,11 @@
 #include "context/log.h"
 #include "parallel/call/prepare_calls.h"
 #include "parallel/group/observe_calls.h"
+#include "parallel/order/callbacks.h"
 #include "parallel/order/transfer_lane.h"
+#include "rankwise/context/context.h"
 #include "rankwise/parallel/communicator.h"
+#include "runtime/running_time.h"
 #include "runtime/target.h"
 
 namespace rankwise::internal {
@@ -84,7 +87,35 @@ bool GroupState::Prepare(std::span<CallData> calls) {
         "{} is a collective, but group \"{}\" overlaps transfers and takes only those",
         Describe(CallRecord(calls.back().signature, calls.back().site)), members().name());
   }
+  if (callbacks::IsOvertaking() && !status_->overlaps()) [[unlikely]]
+    AwaitEarlierCallbacks(calls.back());
   return on_gpu;
+}
+
+// How long a callback takes differs between ranks, and must not decide the order of their calls.
+void GroupState::AwaitEarlierCallbacks(const CallData& call) const {
+  Health& health = status_->health();
+  const Seconds start = RunningTime();
+  const auto describe = [&](std::string_view verb) {
+    return Message(
+        "{} {} {:.1f} s for an earlier callback of Work::OnEnd to return, before {} in group "
+        "\"{}\"",
+        health.Locate(health.rank()), verb, (RunningTime() - start).count(),
+        Describe(CallRecord(call.signature, call.site)), members().name());
+  };
+  Seconds warn_after = GetContext().warn_after;
+  PollUntil(health, status_.get(), kNoDemand, [&] {
+    RequireUsable();
+    const Seconds waited = RunningTime() - start;
+    if (waited > call.timeout)
+      health.Fail(*status_, {Failure::Type::kTimeout, describe("timed out after")},
+                  members().ranks());
+    if (waited > warn_after) {
+      Log(describe("waiting for"));
+      warn_after = kForever;
+    }
+    return !callbacks::IsOvertaking();
+  });
 }
 
 void GroupState::Run(std::span<CallData> calls, Stream stream) {

@@ -84,6 +84,7 @@ class GroupState : public std::enable_shared_from_this<GroupState> {
 
  private:
   bool Prepare(std::span<CallData> calls);
+  void AwaitEarlierCallbacks(const CallData& call) const;
   std::vector<std::shared_ptr<GroupState>> twins() const;
 
   const std::shared_ptr<GroupStatus> status_;

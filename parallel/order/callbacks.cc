@@ -2,6 +2,7 @@
 
 #include <condition_variable>
 #include <deque>
+#include <set>
 #include <utility>
 
 #include "context/mutex.h"
@@ -15,7 +16,16 @@ namespace {
 constexpr auto kOvertakeAfter = std::chrono::milliseconds(5);
 constexpr int kIdleThreads = 2;  // One for the next callback, and one to overtake it.
 
+struct Callback {
+  std::function<void()> run;
+  const void* order;
+};
+
+// A callback's order, and its number among all that have started.
+using Place = std::pair<const void*, uint64_t>;
+
 thread_local bool is_pool_thread = false;
+thread_local Place own_place;
 
 class Pool {
  public:
@@ -25,10 +35,15 @@ class Pool {
     ++unreturned_;
   }
 
-  void Submit(std::function<void()> callback) {
+  void Submit(Callback callback) {
     const Lock lock(mutex_);
     ready_.push_back(std::move(callback));
     changed_.notify_one();
+  }
+
+  bool IsOvertaking() {
+    const Lock lock(mutex_);
+    return *running_.lower_bound({own_place.first, 0}) != own_place;
   }
 
   bool AllHaveReturned() {
@@ -45,22 +60,23 @@ class Pool {
   void Serve() {
     is_pool_thread = true;
     Lock lock(mutex_);
-    while (threads_ - running_ <= kIdleThreads) {
+    while (threads_ - std::ssize(running_) <= kIdleThreads) {
       AwaitTurn(lock);
-      std::function<void()> callback = std::move(ready_.front());
+      Callback callback = std::move(ready_.front());
       ready_.pop_front();
       const uint64_t number = ++started_;
       overtake_at_ = Clock::now() + kOvertakeAfter;
+      running_.insert(own_place = {callback.order, number});
       try {
-        if (++running_ == threads_) Grow();
+        if (std::ssize(running_) == threads_) Grow();
       } catch (const RuntimeError&) {  // NOLINT(bugprone-empty-catch): The next one has to wait.
       }
       if (!ready_.empty()) changed_.notify_one();
       lock.unlock();
-      std::exchange(callback, nullptr)();
+      std::exchange(callback.run, nullptr)();
       lock.lock();
       if (number == started_) overtake_at_ = {};
-      --running_;
+      running_.erase(own_place);
       --unreturned_;
     }
     --threads_;
@@ -79,10 +95,10 @@ class Pool {
 
   Mutex mutex_;
   std::condition_variable changed_;
-  std::deque<std::function<void()>> ready_ RW_GUARDED_BY(mutex_);
+  std::deque<Callback> ready_ RW_GUARDED_BY(mutex_);
   int64_t unreturned_ RW_GUARDED_BY(mutex_) = 0;
   int threads_ RW_GUARDED_BY(mutex_) = 0;
-  int running_ RW_GUARDED_BY(mutex_) = 0;
+  std::set<Place> running_ RW_GUARDED_BY(mutex_);
   uint64_t started_ RW_GUARDED_BY(mutex_) = 0;
   // When the next callback may start although the latest has not returned.
   Clock::time_point overtake_at_ RW_GUARDED_BY(mutex_);
@@ -96,7 +112,10 @@ Pool& ThePool() {
 }  // namespace
 
 void Expect() { ThePool().Expect(); }
-void Submit(std::function<void()> callback) { ThePool().Submit(std::move(callback)); }
+void Submit(std::function<void()> callback, const void* order) {
+  ThePool().Submit({std::move(callback), order});
+}
+bool IsOvertaking() { return own_place.first != nullptr && ThePool().IsOvertaking(); }
 bool AllHaveReturned() { return ThePool().AllHaveReturned(); }
 
 }  // namespace rankwise::internal::callbacks

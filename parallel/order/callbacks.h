@@ -11,7 +11,11 @@ namespace rankwise::internal::callbacks {
 
 // Each Submit() follows one Expect(), which throws if there is no thread and none can be started.
 void Expect();
-void Submit(std::function<void()> callback);
+// `order` is the same for callbacks that all ranks submit in one order, and null for others.
+void Submit(std::function<void()> callback, const void* order = nullptr);
+
+// Whether this thread runs a callback while an earlier one of the same order has not returned.
+bool IsOvertaking();
 
 // Whether every callback that was expected has returned, but for one that this thread is running.
 bool AllHaveReturned();

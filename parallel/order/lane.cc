@@ -44,7 +44,7 @@ void Lane::SubmitCallbacks(uint64_t number) {
   for (auto [entry, end] = callbacks_.equal_range(number); entry != end;
        entry = callbacks_.erase(entry)) {
     if (!status_->overlaps()) status_->AddWaiters(-1);
-    callbacks::Submit(std::move(entry->second));
+    callbacks::Submit(std::move(entry->second), status_->overlaps() ? nullptr : this);
   }
 }
 

@@ -161,6 +161,18 @@ const bool kGpuChecksAdded = Register({
        s.world.AllReduce(s.guilty ? registered.Slice(4, 8) : registered.Slice(0, 4));
      }),
      .caught = Everyone("MismatchError")},
+    // On such a card NCCL may wait for the host's other ranks in each of these calls.
+    {.name = "EveryRegisteredCallIsCheckedFirstFromSm90",
+     .settings = kGpu,
+     .program = InJob([](const Stage& s) {
+       const rw::Tensor registered = s.world.NewRegisteredTensor({8}, rw::DType::kFloat32);
+       s.world.AllReduce(registered);
+       if (s.guilty) return Sleep(60);
+       s.world.AllReduceAsync(registered, {.timeout = 1s});
+       Say("WRONG: it was launched");
+     }),
+     .caught = AllButRank3("TimeoutError"),
+     .variables = {{"SIMULATED_GPU_MAJOR", "9"}}},
     {.name = "RanksDisagreeOnCtas",
      .settings = kGpu,
      .program = InJob([](const Stage& s) {

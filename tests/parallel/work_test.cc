@@ -78,6 +78,19 @@ TEST(Works, ACallbackMayWaitForALaterOne) {
   EXPECT_EQ(first->get_future().wait_for(100s), std::future_status::ready);
 }
 
+TEST(Works, CallbacksMakeTheirCallsInOrderHoweverLongEachTakes) {
+  const Communicator world = TheJob().world();
+  const auto sums = std::make_shared<std::array<std::promise<int>, 2>>();
+  const std::array works = {world.BarrierAsync(), world.BarrierAsync()};
+  for (const int i : {0, 1}) {
+    works[i].OnEnd([=] {
+      if (i == 0 && world.rank() == 0) std::this_thread::sleep_for(100ms);
+      (*sums)[i].set_value(AllReduceValue(world, i + 1, ReduceOp::kSum));
+    });
+  }
+  for (const int i : {0, 1}) EXPECT_EQ((*sums)[i].get_future().get(), (i + 1) * world.size());
+}
+
 TEST(Works, ManyOpenTransfersEachGetTheirCallback) {
   constexpr int kTransfers = 3000;
   const Communicator world = TheJob().world();

@@ -64,6 +64,19 @@ def two_groups():
     return step
 
 
+def list_gather():
+    parts = [torch.ones(64, device="cuda") for _ in range(RANKS)]
+    own, other = torch.ones(64, device="cuda"), torch.ones(4, device="cuda")
+
+    def step():
+        work = dist.all_gather(parts, own, async_op=True)
+        other.mul_(2)
+        work.wait()
+        parts[0].mul_(2)
+
+    return step
+
+
 def ddp():
     # The check of shapes at the start would read what an inert all-gather has left.
     model = nn.parallel.DistributedDataParallel(layers(4), bucket_cap_mb=0.02, init_sync=False)
@@ -126,6 +139,7 @@ def zero_bubble_v():
 
 PROGRAMS = [
     two_groups,
+    list_gather,
     ddp,
     fsdp2,
     hsdp,

@@ -4,8 +4,8 @@ import re
 from contextlib import nullcontext
 from unittest import mock
 
+import cuda_cases
 import host_operators
-import test_torch_calls
 import test_torch_training
 import torch
 import torch.distributed as dist
@@ -14,10 +14,10 @@ import rankwise.torch
 
 
 def test_calls_and_training(launch, tmp_path):
-    output = launch(run_the_cpus_checks, 2, tmp_path, nccl="simulated").stdout
+    output = launch(run_the_cases_for_a_card, 2, tmp_path, nccl="simulated").stdout
     assert output.count("all checks passed") == 2, output
     assert output.count("weights match") == 2 * len(test_torch_training.TRAINERS), output
-    assert output.count("replays match") == 2, output
+    assert output.count("all CUDA checks passed") == 2, output
 
 
 def test_a_missing_wait_gives_wrong_weights(launch):
@@ -28,32 +28,9 @@ def test_a_missing_wait_gives_wrong_weights(launch):
         assert f"{name} without waits: wrong" in output, output
 
 
-def run_the_cpus_checks(folder):
+def run_the_cases_for_a_card(folder):
     host_operators.install()
-    with rankwise.Job(host_only=True):
-        device = rankwise.torch.device()
-        assert device.type == "cuda"
-        test_torch_calls.run_checks("rankwise://", device, seeds=6)
-        test_torch_training.compare_with_gloo(folder)
-        replay_a_graph(device)
-
-
-def replay_a_graph(device):
-    dist.init_process_group("rankwise", init_method="rankwise://")
-    source = torch.ones(3, device=device)
-    dist.all_reduce(source)  # NCCL connects outside of the capture.
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        doubled = source * 2
-        dist.all_reduce(doubled)
-        result = doubled + 1
-    for value in (3, 5):
-        source.fill_(value)
-        graph.replay()
-        assert result.tolist() == [2 * value * dist.get_world_size() + 1] * 3
-    del graph
-    dist.destroy_process_group()
-    print("replays match")
+    cuda_cases.main("cuda", folder)
 
 
 def replicated(device):

@@ -6,9 +6,9 @@
 
 #include <algorithm>
 #include <condition_variable>
+#include <deque>
 #include <map>
 #include <random>
-#include <set>
 #include <thread>
 
 #include "tests/simulated_gpu/settings.h"
@@ -39,7 +39,7 @@ class Engine {
     for (const OpPtr& input : inputs) RunAfter(op, input);
     if (op->work.on_submit) op->work.on_submit(op);
     if (op->unfinished_inputs > 0 || Schedule(op)) {
-      unfinished_[device].insert(op->number);
+      unfinished_[device].push_back(op);
     } else {
       MarkDone(*op);  // Nothing can be waiting for it yet.
     }
@@ -47,8 +47,9 @@ class Engine {
   }
 
   void AwaitDevice(int device) {
-    const std::set<uint64_t>& unfinished = unfinished_[device];
-    Await([&, last = submitted_] { return unfinished.empty() || *unfinished.begin() > last; });
+    const std::deque<OpPtr>& unfinished = unfinished_[device];
+    Await(
+        [&, last = submitted_] { return unfinished.empty() || unfinished.front()->number > last; });
   }
 
   void Wake() {
@@ -77,7 +78,8 @@ class Engine {
       const OpPtr op = std::move(finished.back());
       finished.pop_back();
       MarkDone(*op);
-      unfinished_[op->device].erase(op->number);
+      std::deque<OpPtr>& unfinished = unfinished_[op->device];
+      while (!unfinished.empty() && unfinished.front()->done) unfinished.pop_front();
       for (const OpPtr& next : std::exchange(op->dependents, {})) {
         if (--next->unfinished_inputs == 0 && !Schedule(next)) finished.push_back(next);
       }
@@ -172,7 +174,7 @@ class Engine {
   }
 
   uint64_t submitted_ = 0;
-  std::map<int, std::set<uint64_t>> unfinished_;
+  std::map<int, std::deque<OpPtr>> unfinished_;  // By device, from the oldest that is not done.
   std::vector<OpPtr> ready_;
   std::vector<OpPtr> communicating_;  // The running NCCL kernels.
   int dozes_left_ = 0;

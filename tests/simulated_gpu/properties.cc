@@ -15,7 +15,7 @@ cudaDeviceProp CommonProperties() {
   fmt::format_to(card.name, "Simulated GPU");
   card.pciDomainID = kPciDomain;
   card.totalGlobalMem = TheSettings().memory_bytes;
-  card.major = 8;
+  card.major = TheSettings().major;
   card.multiProcessorCount = 108;
   card.warpSize = 32;
   card.maxThreadsPerBlock = 1024;

@@ -102,6 +102,7 @@ Settings ReadSettings() {
       .installed_gpus = static_cast<int>(InstalledGpus().size()),
       .driver_version = Version("SIMULATED_GPU_DRIVER_VERSION", CUDART_VERSION),
       .nccl_version = Version("SIMULATED_GPU_NCCL_VERSION", NCCL_VERSION_CODE),
+      .major = std::stoi(Choice("SIMULATED_GPU_MAJOR", {"8", "9"})),
       .fabric = Choice("SIMULATED_GPU_FABRIC", {"0", "1"}) == "1",
       .exclusive = Choice("SIMULATED_GPU_EXCLUSIVE", {"0", "1"}) == "1",
       .allow_several = Choice("SIMULATED_GPU_ALLOW_SEVERAL", {"0", "1"}) == "1",

@@ -22,6 +22,7 @@ struct Settings {
   cudaError_t driver_error = cudaSuccess;
   int driver_version = CUDART_VERSION;
   int nccl_version = 0;
+  int major = 8;  // Of the compute capability.
   bool fabric = false;
   bool exclusive = false;
   bool allow_several = false;

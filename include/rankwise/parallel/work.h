@@ -42,7 +42,8 @@ class RANKWISE_API Work {
 
   // Has a thread of Rankwise's run `callback` once the call has completed or failed; IsComplete()
   // then tells which. A group's callbacks start in the order in which its calls end. A callback may
-  // make calls and wait for later callbacks, but must not throw. The job's end waits for it.
+  // make calls, which wait until the group's earlier callbacks have returned. It may wait for a
+  // later callback that makes none. It must not throw. The job's end waits for it.
   void OnEnd(std::function<void()> callback) const;
 
  private:
