@@ -26,7 +26,7 @@ CallRecord::CallRecord(const Signature& call, CallSite site) : signature(call), 
 
 std::string Describe(const Signature& call) {
   if (IsTransfer(call.kind) && call.batch == kFirstContact)
-    return fmt::format("the first GPU transfer with peer {}", call.root);
+    return fmt::format("the first GPU transfer with peer {} (it holds up the host)", call.root);
   std::vector<std::string> arguments;
   if (IsReduction(call.kind)) arguments.emplace_back(Name(call.op));
   if (call.kind != CallKind::kBarrier && call.kind < CallKind::kNewGroup) {
@@ -45,7 +45,7 @@ std::string Describe(const Signature& call) {
     arguments.push_back(has_place ? fmt::format("registered at place {:04x}", call.table_hash >> 48)
                                   : "registered");
   }
-  if (call.captured != 0) arguments.emplace_back("captured");
+  if (call.captured != 0) arguments.emplace_back(call.replayed != 0 ? "replayed" : "captured");
   if (call.batch > 1) arguments.push_back(fmt::format("in a batch of {}", uint32_t{call.batch}));
   return fmt::format("{}({})", Name(call.kind), fmt::join(arguments, ", "));
 }

@@ -38,8 +38,8 @@ constexpr uint64_t Mix(uint64_t hash, uint64_t value) {
 // Equal for calls that belong together, such as a Send and its Recv.
 constexpr uint64_t Hash(const Signature& call) {
   const auto bits = [](auto field, int shift) { return static_cast<uint64_t>(field) << shift; };
-  uint64_t fields = bits(call.dtype, 0) | bits(call.location, 4) | bits(call.registered, 62) |
-                    bits(call.captured, 63);
+  uint64_t fields = bits(call.dtype, 0) | bits(call.location, 4) | bits(call.replayed, 61) |
+                    bits(call.registered, 62) | bits(call.captured, 63);
   if (!IsTransfer(call.kind)) {
     fields |=
         bits(call.op, 5) | bits(call.kind, 8) | bits(call.batch, 12) | bits(call.root + 1, 32);

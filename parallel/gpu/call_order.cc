@@ -54,6 +54,19 @@ LaunchOrder FindLaunchOrder() {
                                                                        : LaunchOrder::kNone;
 }
 
+const char* NoteOn(LaunchOrder order) {
+  if (order == LaunchOrder::kSerial) {
+    return "\n  This NCCL or driver is too old to overlap calls, so each waits until the process's "
+           "earlier ones have ended.";
+  }
+  if (order == LaunchOrder::kNone)
+    return "\n  A call on the GPU also waits for earlier ones on its stream or with the same "
+           "memory.";
+  return "\n  A call on the GPU also waits for earlier ones on its stream or with the same memory, "
+         "and for all earlier ones to start. So two open calls of one group, or with one peer and "
+         "direction, hold up all later ones, unless NCCL_LAUNCH_ORDER_IMPLICIT=0.";
+}
+
 void CallOrder::Place(const Placed& call, Marks& lane, Marks& before) {
   const Lock lock(mutex_);
   Marks& stream = MarksOf(call.stream);

@@ -52,6 +52,7 @@ enum class LaunchOrder : uint8_t {
   kSerial,    // NCCL or the driver is too old for that, so each waits until the one before ends.
 };
 LaunchOrder FindLaunchOrder();
+const char* NoteOn(LaunchOrder order);  // A line for reports.
 
 // Follows the program's streams, which it knows by their ids. It is safe on any thread.
 class CallOrder {
@@ -66,6 +67,7 @@ class CallOrder {
 
   explicit CallOrder(LaunchOrder order) : order_(order) {}
 
+  LaunchOrder launch_order() const { return order_; }
   bool is_serial() const { return order_ == LaunchOrder::kSerial; }
 
   // `lane` holds what work behind the lane's last call follows, and is updated for this one.

@@ -31,7 +31,9 @@ NcclBackend::NcclBackend(std::shared_ptr<Health> health, bool check_in_backgroun
       order_(FindLaunchOrder()),
       memory_(std::make_shared<NcclMemory>([this] { return IsQuiet(); })),
       poller_(std::make_unique<HelperThread>("rankwise-gpu",
-                                             [this](HelperThread& thread) { Poll(thread); })) {}
+                                             [this](HelperThread& thread) { Poll(thread); })) {
+  health_->set_gpu_order_note(NoteOn(order_.launch_order()));
+}
 
 GpuBackend::GroupId NcclBackend::NewGroupId() {
   gpu::Bind();

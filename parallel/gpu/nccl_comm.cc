@@ -106,9 +106,9 @@ void NcclComm::NoteRegisteredMemory(std::span<CallData> calls) const {
                               signature.kind == CallKind::kAllGather ||
                               signature.kind == CallKind::kReduceScatter;
     if (signature.registered == 0 || !is_symmetric || signature.count == 0) continue;
-    // In place, the smaller buffer is this rank's own part of the larger.
-    if (Overlap(call.input, call.output))
-      (call.input.size() < call.output.size() ? input : output) = 0;
+    // The switch does not touch the smaller buffer, which may be each rank's own part of a tensor.
+    if (signature.kind == CallKind::kAllGather) input = 0;
+    if (signature.kind == CallKind::kReduceScatter) output = 0;
     signature.table_hash = Mix(Mix(0, input), output);
   }
 }

@@ -154,6 +154,19 @@ Work GroupState::Start(std::span<CallData> calls, Stream stream) {
   return {{cpu_lane_.get(), await}, number, stream};
 }
 
+std::vector<int> GroupState::AllGatherUnseen(std::span<const int> own, CallSite site) {
+  const InsideCall inside;
+  std::vector<int> all(own.size() * members().size());
+  CallData call;
+  call.input = own;
+  call.output = all;
+  call.signature.kind = CallKind::kAllGather;
+  call.site = site;
+  Prepare({&call, 1});
+  cpu_lane_->Run({&call, 1}, {}, nullptr);
+  return all;
+}
+
 void GroupState::Synchronize() {
   RequireOpen();
   if (gpu_lane_) gpu_lane_->Drain();

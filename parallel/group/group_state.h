@@ -55,6 +55,9 @@ class GroupState : public std::enable_shared_from_this<GroupState> {
   Work Start(std::span<CallData> calls, Stream stream);
   void Synchronize();
 
+  // A collective of Rankwise's own, which the timeline and the dump leave out.
+  std::vector<int> AllGatherUnseen(std::span<const int> own, CallSite site);
+
   void RequireOpen() const {
     RefuseForkedChild();
     if (status_->closed()) status_->ThrowClosed();

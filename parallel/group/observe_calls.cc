@@ -23,7 +23,10 @@ class CollectiveLauncher : public Recording::Launcher {
 
   void Add(const GroupState& group, std::span<const CallData> calls) {
     for (LaneCalls& part : group.gpu_lane()->Divide(calls)) {
-      for (CallData& call : part.calls) call.input_owner = call.output_owner = nullptr;
+      for (CallData& call : part.calls) {
+        call.input_owner = call.output_owner = nullptr;
+        call.signature.replayed = 1;
+      }
       captured_.push_back(std::move(part));
     }
   }

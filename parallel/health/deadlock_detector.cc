@@ -179,9 +179,7 @@ void DeadlockDetector::ReportCycle(GroupStatus& group, const Wait& wait, const P
       IsTransfer(call.kind)
           ? ", and put sends and receives that depend on each other in one SendRecv or Batch"
           : "",
-      call.location == Location::kGpu ? "\n  On the GPU, a call also waits for all earlier ones to "
-                                        "start, unless NCCL_LAUNCH_ORDER_IMPLICIT=0."
-                                      : "");
+      call.location == Location::kGpu ? health_.gpu_order_note() : "");
   if (!probe.proven) {
     return Log(text + "\n  Unless another thread makes one of these calls, they will time out.");
   }

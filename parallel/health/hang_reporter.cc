@@ -234,6 +234,7 @@ std::string HangReporter::Report(const GroupStatus& group, const Wait& wait,
         "\n  every rank has issued the call, but the GPU has not finished it: earlier work may "
         "be blocking a rank's stream, ranks may have ordered different groups' calls differently, "
         "or NCCL's network may be down";
+    text += health_.gpu_order_note();
   } else if (missing.empty()) {
     text += "\n  every rank has arrived, but the call does not complete";
     for (const Need& need : std::span(wait.needs).first(std::min(wait.needs.size(), kMaxLines))) {

@@ -115,6 +115,10 @@ class Health : public std::enable_shared_from_this<Health> {
     return Find(holds_up_gpu_calls_);
   }
 
+  // For reports: a line on what else a call on the GPU waits for, or "". It must be a literal.
+  void set_gpu_order_note(const char* note) { gpu_order_note_ = note; }
+  const char* gpu_order_note() const { return gpu_order_note_; }
+
   std::shared_ptr<GroupStatus> GroupThatBlocks(std::thread::id thread) const;
 
  private:
@@ -136,6 +140,7 @@ class Health : public std::enable_shared_from_this<Health> {
   FailureRecord record_;
   Notifier notifier_;
   std::atomic<uint64_t> holds_up_gpu_calls_ = GroupStatus::kNoId;
+  std::atomic<const char*> gpu_order_note_ = "";
   std::atomic<uint64_t> groups_named_ = 0;
   std::atomic<Seconds> asked_until_ = Seconds(0);
 

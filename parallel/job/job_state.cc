@@ -152,8 +152,10 @@ Division JobState::Divide(const Communicator& parent, const Choice& choice,
                           const GroupOptions& options, CallSite site) {
   const GpuSettings settings = {choice.name, CheckedCtas(options.gpu), options.gpu.high_priority};
   const bool needs_comm = CanSplitGpuGroup(parent, options) && !HasGroup(choice.name);
-  std::vector<int> choices(3 * parent.size());
-  parent.AllGather(std::array{choice.color, choice.key, needs_comm ? 1 : 0}, choices, {}, site);
+  if (parent.state().status().overlaps())
+    Throw<ValueError>("group \"{}\" overlaps transfers, and cannot be split", parent.name());
+  const std::vector<int> choices = parent.state().AllGatherUnseen(
+      std::array{choice.color, choice.key, needs_comm ? 1 : 0}, site);
 
   std::map<int, std::vector<int>> members_by_color;
   for (int member = 0; member < parent.size(); ++member) {

@@ -146,7 +146,11 @@ void BindGpuOptions(nb::module_& module) {
       .def_prop_ro("high_priority",
                    [](const GpuOptions& self) -> bool { return self.high_priority; })
       .def_ro("min_ctas", &GpuOptions::min_ctas)
-      .def_ro("max_ctas", &GpuOptions::max_ctas);
+      .def_ro("max_ctas", &GpuOptions::max_ctas)
+      .def("__repr__", [](nb::handle self) {
+        return nb::str("rankwise.GpuOptions(high_priority={}, min_ctas={}, max_ctas={})")
+            .format(self.attr("high_priority"), self.attr("min_ctas"), self.attr("max_ctas"));
+      });
 }
 
 void BindMesh(nb::module_& module) {

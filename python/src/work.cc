@@ -87,8 +87,9 @@ void BindWork(nb::module_& module) {
       .def("is_complete", &HeldWork::IsComplete);
   module.def("new_lasting_stream",
              [] { return reinterpret_cast<uintptr_t>(bindings::NewLastingStream().handle()); });
-  module.def("capture_of",
-             [](nb::handle stream) { return bindings::CaptureOf(ToStream(stream).stream); });
+  module.def(
+      "capture_of", [](nb::handle stream) { return bindings::CaptureOf(ToStream(stream).stream); },
+      "stream"_a.none());
 }
 
 }  // namespace rankwise::python

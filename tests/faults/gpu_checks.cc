@@ -146,6 +146,21 @@ const bool kGpuChecksAdded = Register({
      .caught = Everyone("MismatchError"),
      .not_printed = {"the later work has run"}},
 
+    {.name = "OneRankCapturesAnewWhileTheOthersReplay",
+     .settings = kGpu,
+     .program = InJob([](const Stage& s) {
+       const rw::Tensor value = s.Floats(1);
+       rw::SetContext({.mode = rw::Mode::kGraph});
+       rw::Step step("sum",
+                     [&](rw::Stream stream) { s.world.AllReduce(value, {.stream = stream}); });
+       for (int i = 0; i < 3; ++i) step();
+       if (s.guilty) step.Reset();
+       step();
+       rw::Synchronize();
+     }),
+     .caught = Everyone("MismatchError"),
+     .printed = {"on GPU, replayed)", "on GPU, captured)"}},
+
     {.name = "OnlyOneRankPassesRegisteredMemory",
      .settings = kGpu,
      .program = InJob([](const Stage& s) {

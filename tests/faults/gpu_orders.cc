@@ -46,7 +46,7 @@ const bool kGpuOrdersAdded = Register({
     CycleOfStreams("CycleOfStreams", {}),
     CycleOfStreams("CycleOfStreamsWithNoLaunchOrder", {{"NCCL_LAUNCH_ORDER_IMPLICIT", "0"}}),
     CycleOfStreams("CycleOfStreamsOnAnOldNccl", {{"SIMULATED_GPU_NCCL_VERSION", "22500"}}),
-    // The second call cannot start before the first ends, and no later one before the second starts.
+    // The second call starts only when the first ends, and later ones only after the second.
     {.name = "CycleOfLaunches",
      .settings = kGpu,
      .program = InJob([](const Stage& s) {
@@ -103,7 +103,7 @@ const bool kGpuOrdersAdded = Register({
        if (s.rank == 1) Sleep(60);
      }),
      .caught = {"TimeoutError"},
-     .printed = {"in the first GPU transfer with peer 1 at gpu_orders.cc:"}},
+     .printed = {"in the first GPU transfer with peer 1 (it holds up the host) at gpu_orders.cc:"}},
     {.name = "FirstContactThatSticksInNccl",
      .settings = kGpu,
      .program = InContact([](const Stage&, const rw::Communicator&) {}),

@@ -58,7 +58,8 @@ TEST_F(GpuTransfers, AnOpenReceiveAndOtherCallsRunSideBySide) {
     open.OnEnd([&] { ended.set_value(); });
   }
   // Rank 0 sends to the peer of its open receive, and receives from another if there is one.
-  const rw::Work send = next_ != 0 || size_ > 2 ? group_.SendAsync(mine, {.peer = next_}) : rw::Work();
+  rw::Work send;
+  if (next_ != 0 || size_ > 2) send = group_.SendAsync(mine, {.peer = next_});
   if (rank_ != 0 || size_ > 2) {
     group_.Recv(late, {.peer = previous_});
     EXPECT_THAT(late.ToVector<int>(), Each(previous_));

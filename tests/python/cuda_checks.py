@@ -60,6 +60,25 @@ def check_eager_calls_and_captured_lists_follow_each_other(rank, size, device):
         assert [output.tolist() for output in gathered] == expected
 
 
+def check_two_groups_reduce_one_transposed_tensor(rank, size, device):
+    other = dist.new_group()
+    values = torch.zeros(4, 3, device=device).T
+
+    def step():
+        for work in [dist.all_reduce(values, group=g, async_op=True) for g in (None, other)]:
+            work.wait()
+
+    step()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):  # The stand-in's operators wait on the host, except in a graph.
+        step()
+    values.fill_(1)
+    graph.replay()
+    assert values.tolist() == [[size * size] * 4] * 3
+    del graph
+    dist.destroy_process_group(other)
+
+
 def check_an_open_receive_holds_up_no_other_call(rank, size, device):
     ahead, behind = (rank + 1) % size, (rank - 1) % size
     mine, theirs = torch.full((5,), rank, device=device), torch.zeros(5, device=device).long()

@@ -99,7 +99,7 @@ def _capture(operator, arguments, options):
     outputs = {place: _host_view(tensor) for place, tensor in fresh.items()}
 
     def replay(_):
-        with torch.no_grad():
+        with torch.inference_mode():
             values = tree_leaves(operator(*arguments, **options))
             for place, output in outputs.items():
                 output.copy_(values[place])

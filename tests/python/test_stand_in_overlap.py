@@ -139,7 +139,6 @@ def zero_bubble_v():
 
 PROGRAMS = [
     two_groups,
-    list_gather,
     ddp,
     fsdp2,
     hsdp,
@@ -170,7 +169,7 @@ def multiply_without_cublas():
 def record_all(backend):
     assert dist.get_backend() == backend
     recorded = {}
-    for program in PROGRAMS:
+    for program in [*PROGRAMS, list_gather]:
         step = program()
         for _ in range(WARM_UP_STEPS):
             step()
@@ -216,3 +215,9 @@ def test_a_call_in_one_group_does_not_hold_up_another(recordings):
     for recorded in recordings:
         awaited = [calls for _, calls in recorded["rankwise", "two_groups"].kernels]
         assert awaited == [["AllReduce 1"], ["AllReduce 0", "AllReduce 1"]]
+
+
+def test_a_list_gather_holds_up_only_the_work_after_its_wait(recordings):
+    for recorded in recordings:
+        kernels = recorded["rankwise", "list_gather"].kernels
+        assert [awaited for _, awaited in kernels] == [[], ["AllGather 0"]]

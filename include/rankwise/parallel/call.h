@@ -49,9 +49,10 @@ struct Signature {
   uint64_t table_hash = 0;
   int32_t root = -1;  // Or the peer.
   int32_t tag = 0;    // A transfer's, or the number of a collective's gradient bucket.
-  // These three share a word, which leaves no padding for ranks to exchange.
-  uint32_t batch : 30 = 1;      // The collectives that are issued together.
+  // These four share a word, which leaves no padding for ranks to exchange.
+  uint32_t batch : 29 = 1;      // The collectives that are issued together.
   uint32_t captured : 1 = 0;    // Whether the call is in a CUDA graph.
+  uint32_t replayed : 1 = 0;    // Whether that graph is now being launched.
   uint32_t registered : 1 = 0;  // Whether a buffer is registered with NCCL.
   CallKind kind = CallKind::kBarrier;
   DType dtype = DType::kUInt8;

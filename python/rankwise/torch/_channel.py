@@ -16,7 +16,13 @@ from rankwise.torch._futures import OrderedFutures
 from rankwise.torch._gpu_transfers import GpuTransfers
 from rankwise.torch._plan import Plan
 from rankwise.torch._running import RunningCalls
-from rankwise.torch._side_streams import Copies, SideStream
+from rankwise.torch._side_streams import (
+    Copies,
+    SideStream,
+    SideStreams,
+    forget_ended_copies,
+    pending,
+)
 from rankwise.torch._work import CpuWork, Work
 
 _ZERO = timedelta(0)
@@ -42,6 +48,8 @@ def _own(timeout: timedelta | None) -> timedelta | None:
 
 
 class Channel:
+    group: rankwise.Communicator
+
     def __init__(
         self,
         job: rankwise.Job,
@@ -75,7 +83,7 @@ class Channel:
         self._groups = [self._transfers, self.group]  # In the order in which they are destroyed.
         if not on_cpu:
             first = job.new_group(
-                f"{name} first transfers",
+                f"{name} first CUDA transfers",
                 ranks,
                 host_only=True,
                 overlap_transfers=True,
@@ -84,8 +92,9 @@ class Channel:
             self._gpu_transfers = GpuTransfers(self.group, self._transfers, first)
             self._groups[1:1] = [first, self._on_host]
         self._futures = OrderedFutures()
-        self._running = RunningCalls(self.group, self.device)
-        self._side = self._running.on_gpu.of_collectives
+        self._running = RunningCalls(self.group)
+        self._sides = SideStreams(self.device)
+        self._side = self._sides.of_collectives
         self._closed = False
         self.new_plan = functools.partial(
             Plan, self.group.rank, self.group.size, self._running.await_writers
@@ -100,7 +109,7 @@ class Channel:
 
     def _on_gpu(self, started: rankwise.Work, plan: Plan, side: SideStream) -> Work:
         if plan.calls and plan.after:
-            Copies(started, plan.after, plan.written, side, self._running.on_gpu.pending)
+            Copies(started, plan.after, plan.written, side)
         else:  # There is nothing to overlap with.
             for step in plan.after:
                 step()
@@ -116,12 +125,7 @@ class Channel:
         if type(results) is not list:
             results = [results]
         running = self._running
-        if (
-            len(results) != 1
-            or options.timeout > _ZERO
-            or running.copying
-            or running.on_gpu.pending
-        ):
+        if len(results) != 1 or options.timeout > _ZERO or running.copying or pending:
             return False, None
         on_gpu = results[0].is_cuda
         asynchronous = options.asyncOp
@@ -167,11 +171,10 @@ class Channel:
     def start_transfers(self, plan: Plan) -> Work:
         if not plan.results[0].is_cuda or self.device.type == "cpu":
             return CpuWork(self._transfers.batch_async(plan.calls), plan.results, plan.after, None)
-        sides = self._running.on_gpu
-        if sides.pending:
-            sides.forget_ended()
+        if pending:
+            forget_ended_copies()
         started = self._gpu_transfers.start(plan)
-        return self._on_gpu(started, plan, sides.of_transfers(frozenset(plan.route)))
+        return self._on_gpu(started, plan, self._sides.of_transfers(frozenset(plan.route)))
 
     def barrier(self, asynchronous: bool, timeout: timedelta | None) -> Work | None:
         if self.device.type == "cuda":  # As on NCCL, it waits for the GPU too.
@@ -204,4 +207,4 @@ class Channel:
         finally:
             for group in self._groups:
                 self.job.destroy_group(group)
-            self._running.on_gpu.close()
+            self._sides.close()

@@ -14,7 +14,7 @@ from torch import Tensor
 
 import rankwise
 from rankwise.torch._buffers import extent, is_direct
-from rankwise.torch._side_streams import SideStreams
+from rankwise.torch._side_streams import forget_ended_copies, pending
 from rankwise.torch._work import CpuWork
 
 
@@ -29,12 +29,11 @@ def _overlaps(own: range, others: Iterable[range]) -> bool:
 
 
 class RunningCalls:
-    def __init__(self, group: rankwise.Communicator, device: torch.device) -> None:
+    def __init__(self, group: rankwise.Communicator) -> None:
         self._group = group
         self.on_cpu: collections.deque[_Call] = collections.deque()
         self.copying: set[CpuWork] = set()
         self._retiring = threading.Lock()
-        self.on_gpu = SideStreams(device)
 
     def add_on_cpu(
         self, started: rankwise.Work, written: list[Tensor], copying: CpuWork | None
@@ -44,12 +43,12 @@ class RunningCalls:
         self.on_cpu.append(_Call(started, [extent(tensor) for tensor in written], copying))
 
     def await_writers(self, tensor: Tensor, reads_now: bool) -> None:
-        if not (reads_now or self.copying or self.on_gpu.pending):
+        if not (reads_now or self.copying or pending):
             return
         is_direct(tensor)  # Refuses one that has no strides.
         own = extent(tensor)
         if tensor.is_cuda:  # These waits only order the current stream.
-            for copies in list(self.on_gpu.pending):
+            for copies in list(pending):
                 if _overlaps(own, map(extent, copies.written)):
                     copies.wait()
             if reads_now:
@@ -62,8 +61,8 @@ class RunningCalls:
 
     def retire(self, wait: bool) -> None:
         """Forgets the calls that are complete, or waits for all, and copies out their results."""
-        if self.on_gpu.pending:
-            self.on_gpu.forget_ended()
+        if pending:
+            forget_ended_copies()
         while self.on_cpu:
             with self._retiring:
                 oldest = self.on_cpu[0] if self.on_cpu else None

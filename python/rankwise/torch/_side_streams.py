@@ -11,6 +11,10 @@ import rankwise
 
 _spare_handles: list[int] = []  # PyTorch's allocator may remember a stream, so none is destroyed.
 
+# The copies that may not have run, as a set that keeps its order. It is the process's, since a call
+# of any group may use a tensor that they write.
+pending: dict["Copies", None] = {}
+
 
 class Waitable(Protocol):
     def wait(self, stream: int | None = None) -> None: ...
@@ -50,6 +54,9 @@ class SideStream:
     def close(self) -> None:
         if "handle" in vars(self):
             self.stream.synchronize()
+            for copies in list(pending):
+                if copies.side is self:
+                    copies.forget()
             _spare_handles.append(self.handle)
 
 
@@ -62,12 +69,10 @@ class Copies:
         steps: Sequence[Callable[[], object]],
         written: list[Tensor],
         side: SideStream,
-        pending: dict["Copies", None],
     ) -> None:
         self.written = written
         self._steps = steps
-        self._side = side
-        self._pending = pending
+        self.side = side
         self._home = torch.cuda.current_stream(side.devices[0])
         work.wait(side.handle)
         for step in steps:
@@ -79,7 +84,7 @@ class Copies:
 
     def have_ended(self) -> bool:
         """Not for use during a capture."""
-        return self._capture != 0 or self._done.query()  # type: ignore[no-untyped-call]
+        return self._capture != 0 or self._done.query()
 
     def wait(self) -> None:
         """Orders the current stream after them, and so after the earlier ones of their stream."""
@@ -93,9 +98,9 @@ class Copies:
 
     def forget(self) -> None:
         self._steps, self.written = (), []
-        self._pending.pop(self, None)
-        if self._side.last_copies is self:
-            self._side.last_copies = None
+        pending.pop(self, None)
+        if self.side.last_copies is self:
+            self.side.last_copies = None
 
 
 class SideStreams:
@@ -103,7 +108,6 @@ class SideStreams:
 
     def __init__(self, device: torch.device) -> None:
         self.of_collectives = SideStream(device)
-        self.pending: dict[Copies, None] = {}  # A set that keeps its order.
         self._by_route: dict[Hashable, SideStream] = {}
 
     def of_transfers(self, route: Hashable) -> SideStream:
@@ -111,18 +115,18 @@ class SideStreams:
             self._by_route[route] = SideStream(self.of_collectives.devices[0])
         return self._by_route[route]
 
-    def forget_ended(self) -> None:
-        """For copies that nobody waits for. Two at a time keep up with one new call."""
-        if torch._C._cuda_isCurrentStreamCapturing():
-            return
-        for _ in range(min(2, len(self.pending))):
-            copies = next(iter(self.pending), None)
-            if copies is not None and copies.have_ended():
-                copies.forget()
-            elif copies is not None and self.pending.pop(copies, False) is None:
-                self.pending[copies] = None  # To the back, so that an open receive keeps no others.
-
     def close(self) -> None:
         for side in (self.of_collectives, *self._by_route.values()):
             side.close()
-        self.pending.clear()
+
+
+def forget_ended_copies() -> None:
+    """For those that nobody waits for. Two at a time keep up with one new call."""
+    if torch._C._cuda_isCurrentStreamCapturing():
+        return
+    for _ in range(min(2, len(pending))):
+        copies = next(iter(pending), None)
+        if copies is not None and copies.have_ended():
+            copies.forget()
+        elif copies is not None and pending.pop(copies, False) is None:
+            pending[copies] = None  # To the back, so that an open receive keeps no others.
