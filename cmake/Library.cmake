@@ -6,7 +6,8 @@ add_library(rankwise_internal INTERFACE) # What code inside the library compiles
 target_include_directories(rankwise_internal INTERFACE
                            ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR})
 target_link_libraries(rankwise_internal INTERFACE
-                      fmt::fmt hwy::hwy nlohmann_json::nlohmann_json MPI::MPI_CXX Threads::Threads)
+                      fmt::fmt hwy::hwy nlohmann_json::nlohmann_json PkgConfig::sodium
+                      rankwise_mpi_headers Threads::Threads ${CMAKE_DL_LIBS})
 
 add_library(rankwise SHARED)
 add_library(rankwise::rankwise ALIAS rankwise)
@@ -34,10 +35,12 @@ function(rankwise_add_objects name)
 endfunction()
 
 rankwise_add_objects(rankwise_common)
-target_compile_definitions(rankwise_common PRIVATE RANKWISE_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(rankwise_common PRIVATE RANKWISE_VERSION="${PROJECT_VERSION}"
+                                                   RANKWISE_MPI_LIBRARY="${RANKWISE_MPI_LIBRARY}")
+target_include_directories(rankwise_common SYSTEM PRIVATE ${ASIO_INCLUDE_DIR})
 target_compile_options(rankwise_common PRIVATE -fopenmp-simd) # The pragma alone; no OpenMP runtime.
 if(RANKWISE_HAS_CUDA)
-  rankwise_add_objects(rankwise_cuda rankwise_cuda_headers ${CMAKE_DL_LIBS}) # NVTX loads its tool.
+  rankwise_add_objects(rankwise_cuda rankwise_cuda_headers)
   rankwise_add_objects(rankwise_kernels rankwise_cuda_headers)
   target_link_libraries(rankwise PRIVATE $<BUILD_INTERFACE:rankwise_cuda_libraries>)
   target_link_libraries(rankwise_static PRIVATE rankwise_cuda_libraries)

@@ -10,6 +10,7 @@
 #include <random>
 
 #include "context/context_internal.h"
+#include "context/launcher.h"
 #include "context/log.h"
 #include "context/mutex.h"
 #include "context/option_checks.h"
@@ -53,7 +54,10 @@ struct Option {
    [](Context& to, std::string_view label, const OptionValue& value) {         \
      check(label, to.name = Convert<type>(label, value));                      \
    },                                                                          \
-   [](const ContextUpdate& update) -> auto& { return update.name.value(); }},
+   [](const ContextUpdate& update) -> auto& {return update.name.value();       \
+  }                                                                            \
+  }                                                                            \
+  ,
 constexpr Option kOptions[] = {RANKWISE_OPTION_TABLE(RANKWISE_ROW)};
 #undef RANKWISE_ROW
 
@@ -84,7 +88,7 @@ Draft ReadEnvironment() {
     const std::string_view variable = assignment.substr(0, assignment.find('='));
     if (variable == assignment || !Folded(variable).starts_with(Folded(kVariablePrefix))) continue;
     const std::string_view text = assignment.substr(variable.size() + 1);
-    if (Folded(text).empty()) continue;
+    if (Folded(text).empty() || Folded(variable) == Folded(kSecretVariable)) continue;
     const Option* option =
         std::ranges::find(kOptions, Folded(variable.substr(kVariablePrefix.size())), &Option::name);
     if (option == std::end(kOptions)) {

@@ -15,6 +15,9 @@ inline constexpr std::string_view kCpuTarget = "CPU";
 inline constexpr std::string_view kGpuTarget = "GPU";
 inline constexpr std::string_view kAscendTarget = "Ascend";
 
+inline constexpr std::string_view kMpiTransport = "mpi";
+inline constexpr std::string_view kSocketTransport = "sockets";
+
 // Changes whenever an option does, so that hot paths can cache what they derive from the context.
 uint64_t ContextVersion();
 

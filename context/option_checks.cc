@@ -113,6 +113,13 @@ void CheckTarget(std::string_view label, std::string& target) {
   Throw<ValueError>("{} must be CPU, GPU, Ascend or auto, not \"{}\"", label, target);
 }
 
+void CheckTransport(std::string_view label, std::string& transport) {
+  const std::string name = Folded(transport) == "socket" ? "sockets" : Folded(transport);
+  if (name != kMpiTransport && name != kSocketTransport && name != "auto")
+    Throw<ValueError>("{} must be mpi, sockets or auto, not \"{}\"", label, transport);
+  transport = name;
+}
+
 std::optional<int64_t> ParseMemorySize(std::string_view label, std::string_view text) {
   if (Folded(text) == "unlimited") return std::nullopt;
   constexpr Unit kUnits[] = {{"mb", 0x1p20},  {"gb", 0x1p30},  {"tb", 0x1p40},

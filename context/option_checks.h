@@ -24,6 +24,7 @@ void CheckProfilingOptions(std::string_view label, std::string& json);
 void CheckSeed(std::string_view label, int64_t& seed);
 void CheckSteps(std::string_view label, std::string& text);
 void CheckTarget(std::string_view label, std::string& target);
+void CheckTransport(std::string_view label, std::string& transport);
 
 // The bytes in a size such as 3GB, or nothing if it is unlimited.
 std::optional<int64_t> ParseMemorySize(std::string_view label, std::string_view text);

@@ -7,6 +7,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "rankwise/context/option_value.h"
 
@@ -24,6 +25,14 @@ inline std::string Folded(std::string_view text) {
   std::string folded(Trimmed(text));
   for (char& c : folded) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
   return folded;
+}
+
+// An empty text has one part.
+inline std::vector<std::string_view> SplitAt(char separator, std::string_view text) {
+  std::vector<std::string_view> parts;
+  for (size_t start = 0; start <= text.size(); start += parts.back().size() + 1)
+    parts.push_back(text.substr(start, text.find(separator, start) - start));
+  return parts;
 }
 
 std::optional<int64_t> ParseInteger(std::string_view text);

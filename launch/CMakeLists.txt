@@ -2,8 +2,9 @@ find_package(CLI11 REQUIRED)
 
 # Separate objects, so that the tests can link the command against a simulated GPU too.
 add_library(rankwise_command_objects OBJECT
-            attempt.cc hosts.cc info.cc inspect.cc keeper.cc main.cc posix.cc protocol.cc
-            rank_output.cc rank_state.cc roster.cc run.cc text.cc)
+            attempt.cc hosts.cc info.cc info_launch.cc inspect.cc keeper.cc layout.cc main.cc
+            mpirun.cc posix.cc protocol.cc rank_output.cc rank_state.cc roster.cc run.cc starter.cc
+            text.cc)
 target_link_libraries(rankwise_command_objects PUBLIC rankwise_internal PRIVATE CLI11::CLI11)
 target_compile_definitions(rankwise_command_objects PRIVATE RANKWISE_VERSION="${PROJECT_VERSION}")
 # CLI11 and JSON are slow to optimise, and nothing here is hot.

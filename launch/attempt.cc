@@ -17,7 +17,7 @@ using internal::RunningTime;
 
 // Ranks that are in no job often fail alike, and this lets each say why.
 constexpr Seconds kOthersGet(0.25);
-constexpr Seconds kMpirunGets(5);
+constexpr Seconds kEndingGets(5);
 // A wrapper such as `timeout` sends one signal twice: to its child, and to its group.
 constexpr Seconds kSameSignalWithin(0.2);
 
@@ -25,34 +25,32 @@ constexpr Seconds kSameSignalWithin(0.2);
 
 SignalQueue Attempt::QueueSignals() {
   std::vector<int> signals = {SIGCHLD, SIGINT, SIGPIPE, SIGTERM, SIGUSR1, SIGUSR2};
-  struct sigaction hangup{};
+  struct sigaction hangup {};
   sigaction(SIGHUP, nullptr, &hangup);
   if (hangup.sa_handler != SIG_IGN) signals.push_back(SIGHUP);  // As it is under nohup.
   return SignalQueue(signals);
 }
 
-Attempt::Attempt(const std::vector<std::string>& mpirun, const Plan& plan, int ranks, Seconds grace,
-                 SignalQueue& signals, RankOutput& output)
-    : grace_(grace), signals_(signals), output_(output), roster_(ranks), reader_(plan.token) {
+Attempt::Attempt(const Layout& layout, const Plan& plan, Seconds grace, SignalQueue& signals,
+                 RankOutput& output)
+    : grace_(grace),
+      signals_(signals),
+      output_(output),
+      roster_(layout.first_rank, layout.ranks),
+      reader_(plan.token) {
   Pipe reports = MakePipe();
-  // In a session of its own mpirun does not get the terminal's Ctrl-C, but nor will it read there.
+  // In sessions of their own the ranks do not get the terminal's Ctrl-C, but nor can they read
+  // there.
   Pipe typing = isatty(STDIN_FILENO) != 0 ? MakePipe() : Pipe();
-  mpirun_ = Fork(SIGTERM, [&] {
-    dup2(reports.writer.get(), STDOUT_FILENO);
-    dup2(reports.writer.get(), STDERR_FILENO);
-    if (typing.reader.get() >= 0) dup2(typing.reader.get(), STDIN_FILENO);
-    ExportPlan(plan);
-    std::signal(SIGPIPE, SIG_IGN);  // Should this process be killed, mpirun still has to clean up.
-    return Execute(mpirun);
-  });
+  starter_.emplace(layout, plan, reports.writer, typing.reader);
   reports_ = std::move(reports.reader);
   typing_ = std::move(typing.writer);
   if (typing_.get() >= 0) fcntl(typing_.get(), F_SETFL, O_NONBLOCK);
 }
 
 Attempt::Outcome Attempt::Finish() {
-  std::optional<int> mpirun_status;
-  while (!(mpirun_status = Reap(mpirun_))) {
+  std::optional<int> status;
+  while (!(status = starter_->Reap())) {
     AwaitInput({signals_.descriptor(), reports_.get()});
     ReadReports();
     while (const std::optional<int> signal = signals_.Take()) Handle(*signal);
@@ -63,19 +61,18 @@ Attempt::Outcome Attempt::Finish() {
   }
   output_.Flush(/*everything=*/true);
 
-  if (*mpirun_status == 0 && roster_.AllEnded() && !roster_.AnyFailed())
-    return {0, interrupted_by_};
+  if (*status == 0 && roster_.AllEnded() && !roster_.AnyFailed()) return {0, interrupted_by_};
   if (const std::optional<Roster::Verdict> verdict = roster_.Blame()) {
     output_.Say(Message("{}\n", verdict->text));
     return {verdict->status, interrupted_by_};
   }
   if (interrupted_by_ == 0) {
     const std::string& first = roster_.first_to_end();
-    output_.Say(Message(
-        "the job {}: mpirun {}{}\n", roster_.AllStarted() ? "has failed" : "could not start",
-        DescribeEnd(*mpirun_status), first.empty() ? "" : ". The first to exit was " + first));
+    output_.Say(
+        Message("the job {}: {}{}\n", roster_.AllStarted() ? "has failed" : "could not start",
+                starter_->DescribeEnd(), first.empty() ? "" : ". The first to exit was " + first));
   }
-  return {std::max(ShellStatus(*mpirun_status), EXIT_FAILURE), interrupted_by_};
+  return {std::max(ShellStatus(*status), EXIT_FAILURE), interrupted_by_};
 }
 
 void Attempt::Enter(Stage stage) {
@@ -86,23 +83,25 @@ void Attempt::Enter(Stage stage) {
 void Attempt::Stop(int order) {
   roster_.StopBlaming();
   if (!roster_.AllStarted()) return End();  // The order would not reach them all.
-  kill(mpirun_, order);
+  starter_->Order(order);
   Enter(Stage::kStopping);
 }
 
 void Attempt::End() {
   if (stage_ == Stage::kEnding) return;  // A second signal would make mpirun skip its clean-up.
-  kill(mpirun_, SIGTERM);
+  starter_->End();
   Enter(Stage::kEnding);
 }
 
 void Attempt::Advance() {
+  if (starter_->AnyFailed()) End();  // A keeper has been killed.
   const Seconds waited = RunningTime() - stage_began_;
+  if (roster_.AllStarted() && roster_.SpansHosts()) starter_->StartPulse();
   if (stage_ == Stage::kRunning) {
     if (roster_.AnyFailed()) Enter(Stage::kFailing);
   } else if (stage_ == Stage::kEnding) {
-    if (waited > kMpirunGets) kill(mpirun_, SIGKILL);
-  } else if (roster_.AllEnded() || (stage_ == Stage::kStopping && waited > grace_)) {
+    if (waited > kEndingGets) starter_->Kill();
+  } else if (roster_.NoneToWaitFor() || (stage_ == Stage::kStopping && waited > grace_)) {
     End();
   } else if (stage_ == Stage::kFailing) {
     const Seconds end = roster_.EndOfGrace(grace_);  // It is 0 if no rank is owed any.
@@ -116,7 +115,7 @@ void Attempt::Advance() {
 void Attempt::Handle(int signal) {
   if (signal == SIGCHLD) return;
   if (signal == SIGUSR1 || signal == SIGUSR2) {
-    if (roster_.AllStarted()) kill(mpirun_, signal);
+    if (roster_.AllStarted()) starter_->Order(signal);
     return;
   }
   const bool repeated = interrupted_by_ != 0;

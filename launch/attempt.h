@@ -8,11 +8,12 @@
 #include "launch/protocol.h"
 #include "launch/rank_output.h"
 #include "launch/roster.h"
+#include "launch/starter.h"
 #include "rankwise/context/option_value.h"
 
 namespace rankwise::launch {
 
-// One run of mpirun, from its start to its end.
+// One run of the ranks, from its start to its end.
 class Attempt {
  public:
   struct Outcome {
@@ -25,8 +26,8 @@ class Attempt {
 
   // `grace` is the time from a failure until the ranks get a signal, and from that until they are
   // killed.
-  Attempt(const std::vector<std::string>& mpirun, const Plan& plan, int ranks, Seconds grace,
-          SignalQueue& signals, RankOutput& output);
+  Attempt(const Layout& layout, const Plan& plan, Seconds grace, SignalQueue& signals,
+          RankOutput& output);
 
   // Says why, if the job fails.
   Outcome Finish();
@@ -36,7 +37,7 @@ class Attempt {
     kRunning,
     kFailing,   // A rank has failed, and the others get their grace to notice and save.
     kStopping,  // The ranks have been signalled.
-    kEnding,    // mpirun has been told to kill them.
+    kEnding,    // They are being killed.
   };
 
   void Enter(Stage stage);
@@ -54,7 +55,7 @@ class Attempt {
   ReportReader reader_;
   Descriptor reports_;
   Descriptor typing_;
-  pid_t mpirun_ = 0;
+  std::optional<Starter> starter_;
   Stage stage_ = Stage::kRunning;
   Seconds stage_began_{};
   int interrupted_by_ = 0;

@@ -42,24 +42,33 @@ std::vector<Host> ParseHosts(std::string_view text, std::string_view source) {
   const std::vector<std::string> words = Words(text);
   const auto word_at = [&](size_t i) { return i < words.size() ? words[i] : ""; };
   std::vector<Host> hosts;
-  const auto set_ranks = [&](const std::string& word) {
+  const auto set = [&](int Host::*number, const std::string& word) {
     if (hosts.empty()) Throw<ValueError>("{} must start with a host's name", source);
+    Host& host = hosts.back();
     const std::optional<int64_t> ranks = internal::ParseInteger(word);
-    if (!ranks || *ranks < 1 || *ranks > kMaxRanks || hosts.back().ranks != 0) {
+    if (!ranks || *ranks < 1 || *ranks > kMaxRanks || host.*number != Host().*number) {
       Throw<ValueError>("{}: {} needs one number of ranks, from 1 to {}, and cannot take \"{}\"",
-                        source, hosts.back().name, kMaxRanks, Printable(word));
+                        source, host.name, kMaxRanks, Printable(word));
     }
-    hosts.back().ranks = static_cast<int>(*ranks);
+    host.*number = static_cast<int>(*ranks);
+    if (host.ranks > host.limit)
+      Throw<ValueError>("{}: {} has more slots than its max_slots", source, host.name);
   };
+  const auto set_ranks = [&](const std::string& word) { set(&Host::ranks, word); };
   for (size_t i = 0; i < words.size(); ++i) {
+    const std::string key = internal::Folded(words[i]);
+    const bool is_limit = key == "max_slots" || key == "max-slots";
     if (word_at(i + 1) == "=") {
-      const std::string key = internal::Folded(words[i]);
       if (key == "slots") {
         set_ranks(word_at(i + 2));
-      } else if (key != "max_slots" && key != "max-slots") {
+      } else if (is_limit) {
+        set(&Host::limit, word_at(i + 2));
+      } else {
         Throw<ValueError>("{}: a host takes slots=N, not {}=", source, Printable(words[i]));
       }
       i += 2;
+    } else if (key == "slots" || is_limit) {
+      Throw<ValueError>("{}: write {}=N, with the equals sign", source, key);
     } else if (words[i] == ":") {
       set_ranks(word_at(++i));
     } else if (internal::ParseInteger(words[i])) {
@@ -83,19 +92,27 @@ std::vector<Host> ShareOut(std::vector<Host> hosts, std::optional<int> ranks) {
   }
   const int64_t total = ranks ? *ranks : room;
   if (total > kMaxRanks) Throw<ValueError>("a job can have at most {} ranks", kMaxRanks);
-  if (total > room && unnumbered == 0) {
-    Throw<ValueError>("-n is {}, but the hosts have room for {}", total, Count(room, "rank"));
-  }
   int64_t spare = std::max<int64_t>(total - room, 0);
+  // Hosts with low limits go first, so that the others take up what they cannot.
+  std::vector<Host*> open;
+  for (Host& host : hosts) {
+    if (host.ranks == 0) open.push_back(&host);
+  }
+  std::ranges::stable_sort(open, {}, &Host::limit);
+  for (Host* host : open) {
+    host->ranks =
+        static_cast<int>(std::min<int64_t>((spare + unnumbered - 1) / unnumbered, host->limit));
+    spare -= host->ranks;
+    --unnumbered;
+  }
+  if (spare > 0) {
+    Throw<ValueError>("-n is {}, but the hosts have room for {}", total,
+                      Count(total - spare, "rank"));
+  }
   int64_t unplaced = total;
   std::vector<Host> shares;
   std::map<std::string, size_t> positions;
   for (Host& host : hosts) {
-    if (host.ranks == 0) {
-      host.ranks = static_cast<int>((spare + unnumbered - 1) / unnumbered);
-      spare -= host.ranks;
-      --unnumbered;
-    }
     const int share = static_cast<int>(std::min<int64_t>(host.ranks, unplaced));
     if (share == 0) continue;
     unplaced -= share;

@@ -1,7 +1,6 @@
 #include "launch/info.h"
 
 #include <sys/statvfs.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -11,11 +10,11 @@
 #include "context/log.h"
 #include "context/visible_gpus.h"
 #include "launch/gpu_libraries.h"
+#include "launch/info_launch.h"
 #include "launch/posix.h"
 #include "launch/text.h"
 #include "parallel/health/ledger.h"
 #include "parallel/job/placement.h"
-#include "parallel/transport/mpi/mpi_library.h"
 #include "rankwise/context/context.h"
 
 namespace rankwise::launch {
@@ -25,57 +24,9 @@ using internal::RankInfo;
 
 constexpr int64_t kMebibyte = 1 << 20;
 
-struct Findings {
-  Rows facts;
-  Rows places;
-  std::vector<std::string> problems;  // Each with its remedy.
-};
-
 std::string Size(int64_t bytes) {
   if (bytes < 1024 * kMebibyte) return fmt::format("{} MiB", bytes / kMebibyte);
   return fmt::format("{:.1f} GiB", static_cast<double>(bytes) / (1024 * kMebibyte));
-}
-
-bool Succeeds(pid_t child) {
-  int status = 0;
-  return waitpid(child, &status, 0) == child && status == 0;
-}
-
-// The first line of `mpirun --version`; empty if that fails.
-std::string MpirunVersion() {
-  Pipe pipe = MakePipe();
-  const pid_t child = Fork(SIGKILL, [&] {
-    dup2(pipe.writer.get(), STDOUT_FILENO);
-    dup2(pipe.writer.get(), STDERR_FILENO);
-    return Execute({"mpirun", "--version"});
-  });
-  const std::string text = Succeeds(child) ? pipe.reader.ReadAvailable() : "";
-  return text.substr(0, text.find('\n'));
-}
-
-// The 4 of "Open MPI v4.1.4" or "mpirun (Open MPI) 4.1.4"; 0 for another MPI.
-int OpenMpiSeries(const std::string& version) {
-  const size_t name = std::min(version.find("Open MPI"), version.find("OpenRTE"));
-  const size_t digit = version.find_first_of("0123456789", name);
-  return digit == std::string::npos ? 0 : std::stoi(version.substr(digit));
-}
-
-void CheckMpi(Findings& findings) {
-  const std::string version = internal::mpi::LibraryVersion();
-  const std::string library = version.substr(0, version.find_first_of(",\n"));
-  const std::string mpirun = MpirunVersion();
-  findings.facts.push_back({"MPI", library});
-  findings.facts.push_back({"mpirun", mpirun.empty() ? "none" : mpirun});
-  if (mpirun.empty()) {
-    findings.problems.emplace_back(
-        "there is no working mpirun on PATH. Install Open MPI (on Debian and Ubuntu, openmpi-bin), "
-        "or add its bin folder to PATH");
-  } else if (OpenMpiSeries(mpirun) != OpenMpiSeries(library)) {
-    findings.problems.push_back(fmt::format(
-        "the mpirun on PATH is not that of {}, which Rankwise loads. Put the matching bin folder "
-        "first on PATH",
-        library));
-  }
 }
 
 void CheckGpus(Findings& findings) {
@@ -109,7 +60,7 @@ void CheckSharing(Findings& findings) {
 }
 
 void CheckDevShm(Findings& findings, int ranks, bool on_gpu) {
-  struct statvfs space{};
+  struct statvfs space {};
   const bool usable = statvfs("/dev/shm", &space) == 0 && access("/dev/shm", W_OK) == 0;
   const auto free = static_cast<int64_t>(usable ? space.f_bavail * space.f_frsize : 0);
   findings.facts.push_back({"/dev/shm", usable ? Size(free) + " free" : "not writable"});
@@ -153,7 +104,7 @@ int Info(const InfoOptions& options) {
   std::signal(SIGCHLD, SIG_DFL);
   Findings findings;
   findings.facts.push_back({"Rankwise", RANKWISE_VERSION});
-  CheckMpi(findings);
+  CheckLaunching(findings);
   CheckSharing(findings);  // Before CUDA starts threads, which a fork must not meet.
   CheckGpus(findings);
   const int ranks =

@@ -18,14 +18,15 @@
 #include "launch/rank_state.h"
 #include "runtime/backoff.h"
 #include "runtime/cpu/cores.h"
+#include "runtime/running_time.h"
 
 namespace rankwise::launch {
 namespace {
 
 using internal::Clock;
 using internal::Launcher;
+using internal::RunningTime;
 
-constexpr int kOrphaned = SIGHUP;
 // For a child that is ending anyway, such as a `tee` with output left to write.
 constexpr auto kLeftoversGet = std::chrono::milliseconds(500);
 
@@ -52,6 +53,11 @@ void SetVariables(const Plan& plan, const Launcher& launcher) {
                                     {"LOCAL_WORLD_SIZE", local_size}}) {
     setenv(name, std::to_string(value).c_str(), 1);
   }
+  const std::string chosen = fmt::format("{}MASTER_ADDR", kChosenPrefix);
+  if (local_size == launcher.size &&
+      internal::Variable(chosen.c_str()) == internal::Variable("MASTER_ADDR")) {
+    for (const char* name : {"MASTER_ADDR", chosen.c_str()}) setenv(name, "127.0.0.1", 1);
+  }
   // mpirun takes a host's slots for its cores, and would let crowded ranks spin.
   if (local_size > std::ssize(internal::OwnCores())) {
     setenv("OMPI_MCA_mpi_yield_when_idle", "1", /*replace=*/0);
@@ -61,7 +67,10 @@ void SetVariables(const Plan& plan, const Launcher& launcher) {
 class Keeper {
  public:
   Keeper(Plan plan, const Launcher& launcher, SignalQueue& signals)
-      : plan_(std::move(plan)), rank_(launcher.rank), signals_(signals) {
+      : plan_(std::move(plan)),
+        rank_(launcher.rank),
+        spans_hosts_(!launcher.name.empty() && launcher.local_size != launcher.size),
+        signals_(signals) {
     prctl(PR_SET_CHILD_SUBREAPER, 1);  // The program's orphans become this process's children.
     SetVariables(plan_, launcher);
     setenv(internal::kNotePipeVariable, internal::NotePipeAddress(notes_.writer.get()).c_str(), 1);
@@ -82,10 +91,13 @@ class Keeper {
     }
     while (Relay()) {
     }
-    if (!ended_by_mpirun_) Send(Report::Kind::kEnded, std::to_string(*state_.wait_status));
+    if (!orphaned_) Send(Report::Kind::kEnded, std::to_string(*state_.wait_status));
     if (!state_.Failed() && !ordered_to_stop_) return EXIT_SUCCESS;
     // Were this to exit, mpirun would kill the other ranks before they have said what they know.
-    while (!ended_by_mpirun_) Obey(signals_.Await());
+    while (!orphaned_ && !(last_pulse_ && RunningTime() - *last_pulse_ > kSilentAfter)) {
+      AwaitInput({signals_.descriptor()});
+      while (const std::optional<int> signal = signals_.Take()) Obey(*signal);
+    }
     return EXIT_FAILURE;
   }
 
@@ -127,20 +139,26 @@ class Keeper {
       state_.wait_status = status;
       ended_at_ = Clock::now();
       Relay(notes_, Report::Kind::kNote);
-      if (state_.Failed() && !ended_by_mpirun_) Send(Report::Kind::kDying);
+      if (state_.Failed() && !orphaned_) Send(Report::Kind::kDying);
     }
     return child == 0;
   }
 
   void Obey(int signal) {
-    if (signal == SIGCHLD || signal == SIGPIPE) return;
+    // Slurm sends SIGTERM to every process of a job. The launcher gets it too, and gives the
+    // orders.
+    if (signal == SIGCHLD || signal == SIGPIPE || signal == SIGINT || signal == SIGTERM) return;
+    if (signal == kPulse) {
+      if (!spans_hosts_) return;
+      last_pulse_ = RunningTime();
+      Send(Report::Kind::kAlive);
+      return;
+    }
     if (signal == SIGUSR1 || signal == SIGUSR2) {
       if (!state_.wait_status) kill(program_, signal);
       return;
     }
-    const bool order = signal == kInterruptOrder || signal == kTerminateOrder;
-    (order ? ordered_to_stop_ : ended_by_mpirun_) = true;
-    orphaned_ |= signal == kOrphaned;
+    (signal == kEndOrder ? orphaned_ : ordered_to_stop_) = true;
     if (state_.wait_status) return;
     const int forwarded = signal == kInterruptOrder ? SIGINT : SIGTERM;
     // To the whole group, as a terminal would; there is none yet just after the fork.
@@ -150,6 +168,7 @@ class Keeper {
 
   const Plan plan_;
   const int rank_;
+  const bool spans_hosts_;  // Under one mpirun. Otherwise a SIGCONT is no pulse.
   SignalQueue& signals_;
   Pipe notes_ = MakePipe();
   Pipe output_ = MakeTerminal();
@@ -158,21 +177,30 @@ class Keeper {
   RankState state_;
   Clock::time_point ended_at_;
   bool ordered_to_stop_ = false;
-  bool ended_by_mpirun_ = false;
   bool orphaned_ = false;
+  std::optional<Seconds> last_pulse_;
 };
+
+SignalQueue QueueKeepersSignals() {
+  return SignalQueue({kInterruptOrder, kTerminateOrder, kEndOrder, kPulse, SIGCHLD, SIGINT, SIGPIPE,
+                      SIGTERM, SIGUSR1, SIGUSR2});
+}
 
 }  // namespace
 
+int KeepRank(const Plan& plan, const Launcher& place) {
+  SignalQueue signals = QueueKeepersSignals();
+  return Keeper(plan, place, signals).Run();
+}
+
 // mpirun ends a rank with SIGKILL to its process group. So the keeper proper is a child outside
 // that group, which lives on to kill the program's descendants.
-int KeepRank() {
-  SignalQueue signals({kInterruptOrder, kTerminateOrder, kOrphaned, SIGCHLD, SIGINT, SIGPIPE,
-                       SIGTERM, SIGUSR1, SIGUSR2});
+int KeepRankUnderMpirun() {
+  SignalQueue signals = QueueKeepersSignals();
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   const Plan plan = ImportPlan();
   const Launcher launcher = internal::FindLauncher().value_or(Launcher{});
-  const pid_t keeper = Fork(kOrphaned, [&] { return Keeper(plan, launcher, signals).Run(); });
+  const pid_t keeper = Fork(kEndOrder, [&] { return Keeper(plan, launcher, signals).Run(); });
   for (;;) {
     if (const int signal = signals.Await(); signal != SIGCHLD) kill(keeper, signal);
     if (const std::optional<int> status = Reap(keeper)) return ShellStatus(*status);

@@ -43,13 +43,27 @@ Arguments TakeProgram(const CLI::App& run, Arguments& arguments) {
 void AddRunCommand(CLI::App& app, Arguments& arguments) {
   const auto options = std::make_shared<RunOptions>();
   CLI::App* run = app.add_subcommand("run", "Start a job: rankwise run -n N [--] PROGRAM [ARG...]");
-  run->add_option("-n,--ranks", options->ranks, "How many ranks to start")
-      ->check(CLI::Range(1, kMaxRanks));
+  CLI::Option* ranks =
+      run->add_option("-n,--ranks", options->ranks, "The job's ranks; by default Slurm's tasks")
+          ->check(CLI::Range(1, kMaxRanks));
   run->add_flag("--single-card", options->single_card, "Test mode: a host's ranks share one GPU");
   CLI::Option* hosts =
       run->add_option("-H,--hosts,--host", options->hosts, "Such as a,b or a:4,b:4");
   run->add_option("--hostfile", options->hostfile, "A file of hosts, such as `a slots=4`")
       ->excludes(hosts);
+  run->add_flag("--no-mpirun", options->no_mpirun, "Start this host's ranks without mpirun");
+  // These are spelled as torchrun's are.
+  run->add_option("--nnodes", options->nodes, "How many hosts each have a `rankwise run`")
+      ->check(CLI::Range(1, kMaxRanks));
+  run->add_option("--node-rank,--node_rank", options->node_rank, "Which of those this is, from 0")
+      ->check(CLI::Range(0, kMaxRanks));
+  run->add_option("--nproc-per-node,--nproc_per_node", options->ranks_per_node,
+                  "The ranks on each of those, in place of -n")
+      ->check(CLI::Range(1, kMaxRanks))
+      ->excludes(ranks);
+  run->add_option("--master-addr,--master_addr", options->master_host, "Rank 0's host");
+  run->add_option("--master-port,--master_port", options->master_port, "A free port on it")
+      ->check(CLI::Range(1, 65535));
   run->add_option("-x,--env", options->variables, "NAME or NAME=VALUE to pass to every host")
       ->allow_extra_args(false);
   run->add_flag("--tag-output", options->tag_output, "Start each line with its rank");
@@ -119,7 +133,7 @@ int Main(Arguments arguments) {
   AddInspectCommand(app);
   AddBenchCommand(app);
   try {
-    if (arguments.size() == 1 && arguments.front() == kKeeperArgument) return KeepRank();
+    if (arguments.size() == 1 && arguments.front() == kKeeperArgument) return KeepRankUnderMpirun();
     if (arguments.empty()) throw CLI::CallForHelp();
     app.parse(Arguments(arguments.rbegin(), arguments.rend()));
     return EXIT_SUCCESS;

@@ -1,9 +1,11 @@
 #include "launch/posix.h"
 
 #include <fcntl.h>
+#include <netinet/in.h>
 #include <poll.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <termios.h>
 #include <unistd.h>
@@ -73,6 +75,16 @@ void AwaitInput(std::initializer_list<int> descriptors) {
 
 bool HasInput(int descriptor) { return Await(descriptor, POLLIN, 0); }
 
+int FreePort() {
+  const Descriptor probe(Checked(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0), "socket"));
+  sockaddr_in address{};
+  address.sin_family = AF_INET;
+  socklen_t length = sizeof(address);
+  Checked(bind(probe.get(), reinterpret_cast<sockaddr*>(&address), length), "bind");
+  Checked(getsockname(probe.get(), reinterpret_cast<sockaddr*>(&address), &length), "getsockname");
+  return ntohs(address.sin_port);
+}
+
 SignalQueue::SignalQueue(const std::vector<int>& signals) {
   sigset_t set;
   sigemptyset(&set);
@@ -108,12 +120,15 @@ pid_t Fork(int orphan_signal, const std::function<int()>& body) {
   _exit(EXIT_FAILURE);
 }
 
-int Execute(const std::vector<std::string>& command) {
+void CloseAllButStandardDescriptors() { closefrom(STDERR_FILENO + 1); }
+
+int Execute(const std::vector<std::string>& command, int blocked_signal) {
   std::vector<char*> arguments(command.size() + 1);
   for (size_t i = 0; i < command.size(); ++i) arguments[i] = const_cast<char*>(command[i].c_str());
-  sigset_t none;
-  sigemptyset(&none);
-  sigprocmask(SIG_SETMASK, &none, nullptr);
+  sigset_t blocked;
+  sigemptyset(&blocked);
+  if (blocked_signal != 0) sigaddset(&blocked, blocked_signal);
+  sigprocmask(SIG_SETMASK, &blocked, nullptr);
   execvp(command.at(0).c_str(), arguments.data());
   const int error = errno;
   const bool is_here = error == ENOENT && command[0].find('/') == std::string::npos &&
@@ -121,6 +136,11 @@ int Execute(const std::vector<std::string>& command) {
   internal::Log(internal::Message("cannot run \"{}\": {}{}", command[0], std::strerror(error),
                                   is_here ? ". For the one in this folder, put ./ before it" : ""));
   return error == ENOENT ? 127 : 126;
+}
+
+bool Succeeds(pid_t child) {
+  int status = 0;
+  return waitpid(child, &status, 0) == child && status == 0;
 }
 
 std::optional<int> Reap(pid_t child) {

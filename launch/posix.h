@@ -48,6 +48,9 @@ bool WriteAll(int descriptor, std::string_view bytes);
 void AwaitInput(std::initializer_list<int> descriptors);
 bool HasInput(int descriptor);
 
+// A TCP port that nothing on this host uses now.
+int FreePort();
+
 // Blocks these signals for good, and queues them.
 class SignalQueue {
  public:
@@ -62,8 +65,13 @@ class SignalQueue {
 
 // Runs `body` in a child that leads a new session and gets `orphan_signal` if this process dies.
 pid_t Fork(int orphan_signal, const std::function<int()>& body);
-// Becomes `command`, with no signal blocked. If that fails, says why and returns a shell's status.
-int Execute(const std::vector<std::string>& command);
+// For such a child that does not exec, and never returns to its parent's objects.
+void CloseAllButStandardDescriptors();
+// Becomes `command`, with no other signal blocked. If that fails, says why and returns a shell's
+// status.
+int Execute(const std::vector<std::string>& command, int blocked_signal = 0);
+// Waits for a child, and returns whether it exited with 0.
+bool Succeeds(pid_t child);
 // The wait status of a child that has ended.
 std::optional<int> Reap(pid_t child);
 // A wait status as a shell gives it.

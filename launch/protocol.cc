@@ -93,6 +93,7 @@ void SendReport(std::string_view token, const Report& report) {
 }
 
 ReportReader::Batch ReportReader::Read(std::string_view bytes) {
+  const std::string pulse_line = fmt::format(": Forwarding signal {} to job\n", kPulse);
   Batch batch;
   unfinished_line_ += bytes;
   std::string_view rest = unfinished_line_;
@@ -101,7 +102,8 @@ ReportReader::Batch ReportReader::Read(std::string_view bytes) {
     const std::string_view line = rest.substr(0, end + 1);
     const size_t start = line.size() - std::min(line.size(), kReportBytes);
     const bool is_report = line.size() >= kReportBytes && line.substr(start).starts_with(token_);
-    batch.other_text += is_report ? line.substr(0, start) : line;
+    const std::string_view other = is_report ? line.substr(0, start) : line;
+    if (!other.ends_with(pulse_line)) batch.other_text += other;
     if (is_report) batch.reports.push_back(ParseReport(line.substr(start + token_.size())));
   }
   unfinished_line_.erase(0, unfinished_line_.size() - rest.size());

@@ -1,12 +1,14 @@
 #pragma once
 
+#include <chrono>
 #include <csignal>
 #include <string>
 #include <string_view>
 #include <vector>
 
-// How `rankwise run` and its ranks' keepers talk. All of it goes through mpirun, in forms that
-// mpirun leaves alone: the plan in the environment, orders as signals, and reports on stderr.
+// How `rankwise run` and its ranks' keepers talk. All of it may go through mpirun, so it takes
+// forms that mpirun leaves alone: the plan in the environment, orders as signals, and reports on
+// stderr.
 namespace rankwise::launch {
 
 // The argument that makes the command a keeper.
@@ -26,10 +28,23 @@ Plan ImportPlan();
 // mpirun answers SIGINT and SIGTERM by killing the job, so they travel as signals that it forwards.
 inline constexpr int kInterruptOrder = SIGALRM;
 inline constexpr int kTerminateOrder = SIGABRT;
+// mpirun kills the job on this one, and a keeper its rank. Both also get it if their parent dies.
+inline constexpr int kEndOrder = SIGHUP;
+
+// In a job on several hosts the launcher sends a pulse, and the keepers answer. Only
+// once the job has failed does either side give up on the other for its silence.
+inline constexpr int kPulse = SIGCONT;
+inline constexpr std::chrono::seconds kPulseEvery(1);
+inline constexpr std::chrono::seconds kSilentAfter(5);
+
+// RW_CHOSEN_MASTER_PORT holds the value of MASTER_PORT if the launcher chose that, and not the
+// user.
+inline constexpr std::string_view kChosenPrefix = "RW_CHOSEN_";
 
 struct Report {
   enum class Kind : char {
     kStarted = 's',  // With the host's name.
+    kAlive = 'a',
     kOutput = 'o',
     kErrors = 'e',
     kNote = 'n',   // With a piece of the stream of launcher_notes.h.

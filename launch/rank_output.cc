@@ -23,13 +23,13 @@ bool WriteFile(const std::string& path, int mode, std::string_view text) {
 
 }  // namespace
 
-RankOutput::RankOutput(int ranks, bool tagged, std::string log_folder)
-    : tag_width_(tagged ? std::to_string(ranks - 1).size() : 0),
+RankOutput::RankOutput(const Layout& layout, bool tagged, std::string log_folder)
+    : tag_width_(tagged ? std::to_string(layout.size - 1).size() : 0),
       log_folder_(std::move(log_folder)) {
   if (log_folder_.empty()) return;
   std::error_code error;  // Opening the first log shows it.
   std::filesystem::create_directories(log_folder_, error);
-  for (int rank = 0; rank < ranks; ++rank) {
+  for (int rank = layout.first_rank; rank < layout.first_rank + layout.ranks; ++rank) {
     if (WriteFile(LogPath(rank), O_TRUNC, "")) continue;
     internal::Throw<IOError>("cannot write {}: {}", LogPath(rank),
                              error ? error.message() : std::strerror(errno));
@@ -65,10 +65,7 @@ void RankOutput::Print(Source source, std::string_view text) {
   const auto [rank, stream] = source;
   const auto unfinished = unfinished_by_.extract(stream);
   if (text.back() != '\n') unfinished_by_[stream] = rank;
-  if (tag_width_ == 0) {
-    WriteAll(stream, text);
-    return;
-  }
+  if (tag_width_ == 0) return Write(stream, text);
   bool needs_tag = !unfinished || unfinished.mapped() != rank;
   std::string tagged = unfinished && needs_tag ? "\n" : "";
   for (const char byte : text) {
@@ -78,7 +75,14 @@ void RankOutput::Print(Source source, std::string_view text) {
     tagged += byte;
     needs_tag = byte == '\n' || byte == '\r';
   }
-  WriteAll(stream, tagged);
+  Write(stream, tagged);
+}
+
+// A closed pipe is a signal, which stops the job.
+void RankOutput::Write(int stream, std::string_view text) {
+  if (WriteAll(stream, text) || errno == EPIPE || errno == EBADF || std::exchange(lost_any_, true))
+    return;
+  Say(internal::Message("the ranks' output is being lost: {}\n", std::strerror(errno)));
 }
 
 // Opened anew each time, since there may be more ranks than descriptors.

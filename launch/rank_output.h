@@ -6,6 +6,7 @@
 #include <string_view>
 #include <utility>
 
+#include "launch/layout.h"
 #include "runtime/backoff.h"
 
 namespace rankwise::launch {
@@ -14,7 +15,7 @@ namespace rankwise::launch {
 class RankOutput {
  public:
   // Empties the logs. There are none if `log_folder` is empty.
-  RankOutput(int ranks, bool tagged, std::string log_folder);
+  RankOutput(const Layout& layout, bool tagged, std::string log_folder);
 
   // `stream` is STDOUT_FILENO or STDERR_FILENO.
   void Add(int rank, int stream, std::string_view text);
@@ -22,6 +23,9 @@ class RankOutput {
   void Flush(bool everything = false);
   // Prints the launcher's own text, on a line of its own.
   void Say(std::string_view text);
+
+  // Whether a stream could not be written, as on a full disk.
+  bool lost_any() const { return lost_any_; }
 
  private:
   using Source = std::pair<int, int>;  // A rank and a stream.
@@ -31,11 +35,13 @@ class RankOutput {
   };
   std::string LogPath(int rank) const;
   void Print(Source source, std::string_view text);
+  void Write(int stream, std::string_view text);
   void AppendToLog(int rank, std::string_view text);
 
   const int tag_width_;  // 0 for no tags.
   const std::string log_folder_;
   bool log_failed_ = false;
+  bool lost_any_ = false;
   std::map<Source, Pending> pending_;
   std::map<int, int> unfinished_by_;  // For a stream in the middle of a line, whose line it is.
 };

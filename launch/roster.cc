@@ -12,10 +12,10 @@
 namespace rankwise::launch {
 
 void Roster::Record(const Report& report) {
-  Rank& rank = ranks_.at(report.rank);
+  Rank& rank = ranks_.at(report.rank - first_rank_);
   if (report.kind == Report::Kind::kStarted) {
     rank.host = report.text;
-    ++started_;
+    if (++started_ == std::ssize(ranks_)) all_started_at_ = internal::RunningTime();
   } else if (report.kind == Report::Kind::kEnded) {
     rank.state.wait_status = internal::ParseInteger(report.text).value_or(0);
     if (rank.state.Failed() && !failed_at_)
@@ -25,8 +25,20 @@ void Roster::Record(const Report& report) {
     rank.state.ReadNotes(report.text);
     if (!rank.state.trouble) rank.suspected_at = 0;
   }
+  heard_at_[rank.host] = internal::RunningTime();
   const bool suspect = rank.state.trouble || report.kind == Report::Kind::kDying;
   if (blaming_ && suspect && rank.suspected_at == 0) rank.suspected_at = ++suspicions_;
+}
+
+bool Roster::IsSilent(const Rank& rank) const {
+  if (!all_started_at_ || !SpansHosts()) return false;
+  const Seconds since = std::max(heard_at_.at(rank.host), *all_started_at_);
+  return internal::RunningTime() - since > kSilentAfter;
+}
+
+bool Roster::NoneToWaitFor() const {
+  return std::ranges::all_of(
+      ranks_, [&](const Rank& rank) { return rank.state.wait_status || IsSilent(rank); });
 }
 
 Seconds Roster::EndOfGrace(Seconds grace) const {
@@ -59,9 +71,9 @@ std::optional<Roster::Verdict> Roster::Blame() const {
   std::string end = state.wait_status ? DescribeEnd(*state.wait_status) : "had to be killed";
   if (state.wait_status == 0) end += " without ending its Job";
   if (!state.cause.empty()) end += "\n  cause: " + Printable(state.cause);
-  return Verdict{
-      fmt::format("rank {} on {} failed first: it {}", culprit - ranks_.data(), culprit->host, end),
-      std::max(ShellStatus(state.wait_status.value_or(0)), EXIT_FAILURE)};
+  return Verdict{fmt::format("rank {} on {} failed first: it {}",
+                             first_rank_ + (culprit - ranks_.data()), culprit->host, end),
+                 std::max(ShellStatus(state.wait_status.value_or(0)), EXIT_FAILURE)};
 }
 
 }  // namespace rankwise::launch

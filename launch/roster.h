@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -17,14 +18,17 @@ namespace rankwise::launch {
 // a peer comes after all others. No clocks are compared.
 class Roster {
  public:
-  explicit Roster(int size) : ranks_(size) {}
+  Roster(int first_rank, int ranks) : first_rank_(first_rank), ranks_(ranks) {}
 
   void Record(const Report& report);
   // Later failures are the launcher's doing.
   void StopBlaming() { blaming_ = false; }
 
   bool AllStarted() const { return started_ == std::ssize(ranks_); }
+  bool SpansHosts() const { return heard_at_.size() > 1; }
   bool AllEnded() const { return ended_ == std::ssize(ranks_); }
+  // The same, but for the ranks on hosts that have fallen silent.
+  bool NoneToWaitFor() const;
   bool AnyFailed() const { return failed_at_.has_value(); }
 
   // Once any has failed: until when, by RunningTime(), the ranks that are still running may go on
@@ -46,7 +50,11 @@ class Roster {
     int64_t suspected_at = 0;  // A position among all suspicions, from 1.
   };
   const Rank* Culprit() const;
+  bool IsSilent(const Rank& rank) const;
 
+  const int first_rank_;
+  std::map<std::string, Seconds> heard_at_;  // By host, and by RunningTime().
+  std::optional<Seconds> all_started_at_;    // The pulse starts then.
   std::vector<Rank> ranks_;
   std::string first_to_end_;
   int started_ = 0;

@@ -1,6 +1,5 @@
 #include "launch/run.h"
 
-#include <fcntl.h>
 #include <unistd.h>
 
 #include <cstring>
@@ -11,55 +10,21 @@
 #include "context/option_checks.h"
 #include "context/option_text.h"
 #include "launch/attempt.h"
-#include "launch/hosts.h"
+#include "launch/layout.h"
 #include "launch/text.h"
+#include "parallel/job/meeting/secret.h"
+#include "parallel/transport/socket/handshake.h"
 
 namespace rankwise::launch {
 namespace {
 
 using internal::Throw;
 
-std::string ReadHostfile(const std::string& path) {
-  constexpr size_t kMaxBytes = 16 << 20;
-  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  std::string text;
-  char buffer[1 << 16];
-  ssize_t count = -1;
-  while (file.get() >= 0 && (count = read(file.get(), buffer, sizeof(buffer))) > 0) {
-    if (text.append(buffer, count).size() > kMaxBytes) Throw<ValueError>("{} is over 16 MiB", path);
-  }
-  if (count < 0) Throw<ValueError>("cannot read {}: {}", path, std::strerror(errno));
-  return text;
-}
-
-// Empty leaves the choice to mpirun: this host, or a scheduler's allocation.
-std::vector<Host> ChooseHosts(const RunOptions& options) {
-  if (options.hosts) return ShareOut(ParseHosts(*options.hosts, "--hosts"), options.ranks);
-  if (options.hostfile) {
-    return ShareOut(ParseHosts(ReadHostfile(*options.hostfile), *options.hostfile), options.ranks);
-  }
-  if (!options.ranks) Throw<ValueError>("give the number of ranks with -n");
-  return {};
-}
-
-// These options mean the same to Open MPI 4.1 and 5.
-std::vector<std::string> MpirunCommand(int ranks, const std::vector<Host>& hosts) {
-  std::vector<std::string> command = {"mpirun", "-n", std::to_string(ranks)};
-  if (geteuid() == 0) command.emplace_back("--allow-run-as-root");
-  // By default a rank may get one core for all its threads, NCCL's among them.
-  command.insert(command.end(), {"--bind-to", "none", "--map-by", "slot:OVERSUBSCRIBE"});
-  // The ranks have had their time when mpirun is told to kill them.
-  command.insert(command.end(), {"--mca", "odls_base_sigkill_timeout", "0"});
-  std::string list;
-  for (const Host& host : hosts) list += fmt::format(",{}:{}", host.name, host.ranks);
-  if (!hosts.empty()) command.insert(command.end(), {"--host", list.substr(1)});
-  command.push_back(std::filesystem::read_symlink("/proc/self/exe"));
-  command.emplace_back(kKeeperArgument);
-  return command;
-}
-
 bool IsForwarded(std::string_view name) {
+  // Slurm gives each host its own.
+  if (name == "CUDA_VISIBLE_DEVICES") return internal::Variable("SLURM_JOB_ID").empty();
   return internal::Folded(name).starts_with("rankwise_") || name.starts_with("NCCL_") ||
+         name.starts_with("UCX_") || name.starts_with("FI_") || name == "CUDA_DEVICE_ORDER" ||
          name == "MASTER_ADDR" || name == "MASTER_PORT" || name == "OMP_NUM_THREADS" ||
          name == "PATH" || name == "LD_LIBRARY_PATH" || name == "PYTHONPATH";
 }
@@ -86,11 +51,17 @@ Seconds GraceOf(const std::vector<std::string>& variables) {
 }
 
 // A later one overrides an earlier one.
-std::vector<std::string> Variables(const RunOptions& options) {
+std::vector<std::string> Variables(const RunOptions& options, const Layout& layout) {
   std::vector<std::string> variables;
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const char* equals = std::strchr(*entry, '=');
     if (equals != nullptr && IsForwarded({*entry, equals})) variables.emplace_back(*entry);
+  }
+  variables.insert(variables.end(), layout.variables.begin(), layout.variables.end());
+  // For ranks that cannot load MPI. Launchers on several hosts could not agree on one.
+  if (!layout.mpirun.empty() && internal::GivenSecret().empty()) {
+    variables.push_back(
+        fmt::format("{}={}", internal::kSecretVariable, internal::sockets::RandomText(32)));
   }
   for (const std::string& given : options.variables) {
     const char* value = std::getenv(given.c_str());
@@ -123,25 +94,31 @@ std::vector<std::string> Variables(const RunOptions& options) {
 }  // namespace
 
 int Run(const RunOptions& options) {
-  const std::vector<Host> hosts = ChooseHosts(options);
-  int ranks = hosts.empty() ? *options.ranks : 0;
-  for (const Host& host : hosts) ranks += host.ranks;
-  const std::vector<std::string> mpirun = MpirunCommand(ranks, hosts);
+  std::signal(SIGCHLD, SIG_DFL);  // If it were ignored, no child's status could be read.
+  const Layout layout = ChooseLayout(options);
   Plan plan = {.token = fmt::format("@{:08x}", std::random_device()()),
                .folder = std::filesystem::current_path(),
-               .variables = Variables(options),
+               .variables = Variables(options, layout),
                .command = options.command};
   const Seconds grace = GraceOf(plan.variables);
-  plan.variables.emplace_back();
+  const size_t lasting_variables = plan.variables.size();
+  const off_t start_of_input = lseek(STDIN_FILENO, 0, SEEK_CUR);  // Negative unless it is a file.
 
-  RankOutput output(ranks, options.tag_output, options.log_folder);
+  RankOutput output(layout, options.tag_output, options.log_folder);
   SignalQueue signals = Attempt::QueueSignals();
   for (int restarts = 0;; ++restarts) {
-    plan.variables.back() = fmt::format("RESTART_COUNT={}", restarts);
-    const Attempt::Outcome outcome = Attempt(mpirun, plan, ranks, grace, signals, output).Finish();
+    plan.variables.resize(lasting_variables);
+    plan.variables.push_back(fmt::format("RESTART_COUNT={}", restarts));
+    if (layout.mpirun.empty()) {
+      plan.variables.push_back(
+          fmt::format("{}={}.{}", internal::kLaunchVariable, layout.job_id, restarts));
+    }
+    const Attempt::Outcome outcome = Attempt(layout, plan, grace, signals, output).Finish();
     if (outcome.interrupted_by != 0) DieOf(outcome.interrupted_by);
-    if (outcome.status == 0 || restarts == options.max_restarts) return outcome.status;
+    if (outcome.status == 0) return output.lost_any() ? EXIT_FAILURE : EXIT_SUCCESS;
+    if (restarts == options.max_restarts) return outcome.status;
     output.Say(internal::Message("restart {} of {}\n", restarts + 1, options.max_restarts));
+    if (start_of_input >= 0) lseek(STDIN_FILENO, start_of_input, SEEK_SET);
   }
 }
 

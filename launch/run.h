@@ -12,8 +12,14 @@ struct RunOptions {
   std::optional<std::string> hostfile = {};
   std::optional<std::string> hosts = {};
   std::string log_folder = {};
+  std::optional<std::string> master_host = {};
+  std::optional<std::string> master_port = {};
   int max_restarts = 0;
+  bool no_mpirun = false;
+  std::optional<int> node_rank = {};
+  std::optional<int> nodes = {};
   std::optional<int> ranks = {};
+  std::optional<int> ranks_per_node = {};
   bool single_card = false;
   bool tag_output = false;
   std::vector<std::string> variables = {};  // Each NAME or NAME=VALUE.

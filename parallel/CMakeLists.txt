@@ -14,12 +14,18 @@ rankwise_sources(
          interop/interop.cc
          job/deadline.cc job/group_maker.cc job/job.cc job/job_state.cc job/last_meeting.cc
          job/leave.cc job/nccl_variables.cc job/placement.cc job/process_exit.cc job/startup.cc
+         job/meeting/connect.cc job/meeting/connect_sockets.cc job/meeting/meeting.cc
+         job/meeting/meeting_point.cc job/meeting/pmi.cc job/meeting/secret.cc
+         job/meeting/socket_meeting.cc job/meeting/store_meeting.cc
          job/outputs/job_outputs.cc job/outputs/layout.cc job/outputs/summary.cc
          order/call_lane.cc order/callbacks.cc order/lane.cc order/transfer_lane.cc
          training/agreement.cc training/bucket.cc training/gradient_buckets.cc training/replicas.cc
          training/sampler.cc training/sampler_state.cc training/values.cc
          transport/exchange.cc transport/tags.cc
          transport/mpi/mpi_library.cc transport/mpi/mpi_request.cc transport/mpi/mpi_transport.cc
+         transport/socket/handshake.cc transport/socket/inbox.cc transport/socket/interfaces.cc
+         transport/socket/outbox.cc transport/socket/owned_socket.cc
+         transport/socket/socket_maker.cc transport/socket/socket_transport.cc
   CUDA gpu/buffers_in_use.cc gpu/call_order.cc gpu/call_tracker.cc gpu/connections.cc
        gpu/nccl_backend.cc gpu/nccl_calls.cc gpu/nccl_comm.cc gpu/nccl_lane.cc
        gpu/nccl_lane_issue.cc gpu/nccl_memory.cc gpu/pair_lanes.cc gpu/reduction_chunks.cc

@@ -56,12 +56,13 @@ install_packages() {
 # What the library, the command and the example need, and any further packages.
 install_build_packages() {
   install_packages g++:c++ cmake:cmake ninja-build:ninja libopenmpi-dev:mpicxx openmpi-bin:mpirun \
-    libfmt-dev libhwy-dev nlohmann-json3-dev libcli11-dev zlib1g-dev "$@"
+    libfmt-dev libhwy-dev nlohmann-json3-dev libcli11-dev libasio-dev libsodium-dev \
+    pkgconf:pkg-config zlib1g-dev "$@"
 }
 
 install_test_packages() {
   install_build_packages dataset-fashion-mnist libgtest-dev libgmock-dev librapidcheck-dev \
-    git:git iproute2:ip pkgconf:pkg-config graphviz:dot python3-numpy "$@"
+    git:git iproute2:ip graphviz:dot python3-numpy "$@"
 }
 
 # Sets `python` to PYTHON, or else to an environment that has pyproject.toml's dev group.

@@ -2,10 +2,10 @@ add_executable(growth growth.cc)
 target_link_libraries(growth PRIVATE rankwise fmt::fmt)
 
 add_executable(limits limits.cc)
-target_link_libraries(limits PRIVATE rankwise_static)
+target_link_libraries(limits PRIVATE rankwise_static MPI::MPI_CXX)
 
 add_library(overheads_objects OBJECT overheads.cc)
-target_link_libraries(overheads_objects PUBLIC rankwise_internal)
+target_link_libraries(overheads_objects PUBLIC rankwise_internal MPI::MPI_CXX)
 add_executable(overheads)
 target_link_libraries(overheads PRIVATE overheads_objects rankwise)
 

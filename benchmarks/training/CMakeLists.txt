@@ -1,5 +1,5 @@
 add_executable(bench_buckets bench_buckets.cc)
-target_link_libraries(bench_buckets PRIVATE rankwise rankwise_internal)
+target_link_libraries(bench_buckets PRIVATE rankwise rankwise_internal MPI::MPI_CXX)
 
 add_executable(bench_recording bench_recording.cc)
 target_link_libraries(bench_recording PRIVATE rankwise rankwise_internal)

@@ -1,14 +1,49 @@
-#include <mpi.h>
-
 #include <climits>
 
 #include "launch/bench/peers.h"
 #include "parallel/transport/mpi/mpi_library.h"
+#include "parallel/transport/mpi/mpi_symbols.h"
 
 namespace rankwise::launch {
 namespace {
 
+namespace mpi = internal::mpi;
 using Kind = Workload::Kind;
+
+RW_LOAD_MPI(MPI_Allgather);
+RW_LOAD_MPI(MPI_Allgatherv);
+RW_LOAD_MPI(MPI_Allreduce);
+RW_LOAD_MPI(MPI_Alltoall);
+RW_LOAD_MPI(MPI_Alltoallv);
+RW_LOAD_MPI(MPI_Barrier);
+RW_LOAD_MPI(MPI_Bcast);
+RW_LOAD_MPI(MPI_Finalize);
+RW_LOAD_MPI(MPI_Gather);
+RW_LOAD_MPI(MPI_Gatherv);
+RW_LOAD_MPI(MPI_Iallgather);
+RW_LOAD_MPI(MPI_Iallgatherv);
+RW_LOAD_MPI(MPI_Iallreduce);
+RW_LOAD_MPI(MPI_Ialltoall);
+RW_LOAD_MPI(MPI_Ialltoallv);
+RW_LOAD_MPI(MPI_Ibarrier);
+RW_LOAD_MPI(MPI_Ibcast);
+RW_LOAD_MPI(MPI_Igather);
+RW_LOAD_MPI(MPI_Igatherv);
+RW_LOAD_MPI(MPI_Init_thread);
+RW_LOAD_MPI(MPI_Irecv);
+RW_LOAD_MPI(MPI_Ireduce);
+RW_LOAD_MPI(MPI_Ireduce_scatter);
+RW_LOAD_MPI(MPI_Ireduce_scatter_block);
+RW_LOAD_MPI(MPI_Iscatter);
+RW_LOAD_MPI(MPI_Iscatterv);
+RW_LOAD_MPI(MPI_Isend);
+RW_LOAD_MPI(MPI_Reduce);
+RW_LOAD_MPI(MPI_Reduce_scatter);
+RW_LOAD_MPI(MPI_Reduce_scatter_block);
+RW_LOAD_MPI(MPI_Scatter);
+RW_LOAD_MPI(MPI_Scatterv);
+RW_LOAD_MPI(MPI_Sendrecv);
+RW_LOAD_MPI(MPI_Waitall);
 
 MPI_Datatype TypeOf(DType dtype, bool reduces) {
   MPI_Datatype half = reduces ? MPI_DATATYPE_NULL : MPI_UINT16_T;
@@ -43,6 +78,7 @@ struct Table {
 }  // namespace
 
 PeerCall MpiCall(const Communicator& /*world*/, const Workload& workload) {
+  if (!mpi::IsRunning()) return {};
   const internal::Collective call = workload.call();
   const MPI_Op ops[] = {MPI_SUM, MPI_PROD, MPI_MIN, MPI_MAX, MPI_OP_NULL};
   MPI_Op op = IsReduction(call.kind) ? ops[static_cast<int>(call.reduction.op)] : MPI_SUM;
@@ -113,15 +149,16 @@ PeerCall MpiCall(const Communicator& /*world*/, const Workload& workload) {
 }
 
 void StartMpi(bool with_threads) {
+  const std::optional<internal::Launcher> launcher = internal::FindLauncher();
+  if ((launcher && !mpi::Knows(*launcher)) || !mpi::Load()) return;
   int level = 0;
   MPI_Init_thread(nullptr, nullptr, with_threads ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE, &level);
 }
 
-void EndMpi() { MPI_Finalize(); }
-
-std::string MpiName() {
-  const std::string version = internal::mpi::LibraryVersion();
-  return version.substr(0, version.find_first_of(",\n"));
+void EndMpi() {
+  if (mpi::IsRunning()) MPI_Finalize();
 }
+
+std::string MpiName() { return mpi::IsRunning() ? mpi::LibraryVersion() : "none"; }
 
 }  // namespace rankwise::launch

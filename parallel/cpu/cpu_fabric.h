@@ -13,7 +13,8 @@ namespace rankwise::internal {
 
 // What connects the job's ranks on the CPU. The job and its open groups share it.
 struct CpuFabric {
-  std::shared_ptr<Transport> transport;  // Null in a world of one that no launcher started.
+  std::shared_ptr<Transport> transport;  // It may be null in a world of one.
+  std::shared_ptr<Transport> mpi;        // Null unless the ranks met through MPI.
   std::optional<TagRanges> tags;         // Only with a transport.
   std::shared_ptr<Arena> arena;          // Null if this host's ranks share no memory.
   std::map<int, std::unique_ptr<Neighbour>> neighbours;  // By rank.

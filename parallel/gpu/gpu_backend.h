@@ -76,9 +76,7 @@ class GpuBackend {
  public:
   using GroupId = std::array<std::byte, 128>;
 
-  // `check_in_background` is false where only the caller's thread may use the transport.
-  static std::shared_ptr<GpuBackend> Create(std::shared_ptr<Health> health,
-                                            bool check_in_background);
+  static std::shared_ptr<GpuBackend> Create(std::shared_ptr<Health> health);
 
   virtual ~GpuBackend() = default;
 

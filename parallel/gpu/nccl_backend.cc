@@ -6,26 +6,17 @@
 #include "runtime/running_time.h"
 
 namespace rankwise::internal {
-namespace {
 
-CallTracker::Checker ChooseChecker(bool in_background) {
-  if (!in_background) return CallTracker::Checker::kNone;
-  return HasCoreToSpare() ? CallTracker::Checker::kPolling : CallTracker::Checker::kNapping;
-}
-
-}  // namespace
-
-std::shared_ptr<GpuBackend> GpuBackend::Create(std::shared_ptr<Health> health,
-                                               bool check_in_background) {
+std::shared_ptr<GpuBackend> GpuBackend::Create(std::shared_ptr<Health> health) {
   gpu::Bind();
-  auto backend = std::make_shared<NcclBackend>(std::move(health), check_in_background);
+  auto backend = std::make_shared<NcclBackend>(std::move(health));
   gpu::SetStreamVerifier(backend);
   return backend;
 }
 
-NcclBackend::NcclBackend(std::shared_ptr<Health> health, bool check_in_background)
+NcclBackend::NcclBackend(std::shared_ptr<Health> health)
     : health_(std::move(health)),
-      checker_(ChooseChecker(check_in_background)),
+      checker_(HasCoreToSpare() ? CallTracker::Checker::kPolling : CallTracker::Checker::kNapping),
       holds_streams_(GetContext().hold_streams),
       failure_(*health_, [this] { return GroupsInFlight(); }),
       order_(FindLaunchOrder()),

@@ -24,7 +24,7 @@ class NcclBackend final : public GpuBackend,
  public:
   using Lanes = std::vector<std::shared_ptr<NcclLane>>;
 
-  NcclBackend(std::shared_ptr<Health> health, bool check_in_background);
+  NcclBackend(std::shared_ptr<Health> health);
 
   GroupId NewGroupId() override;
   std::shared_ptr<NcclComm> Connect(const GroupId& id, int rank, int size,
@@ -58,7 +58,6 @@ class NcclBackend final : public GpuBackend,
   Tallies& tallies() { return tallies_; }
   bool stopped() const { return stopped_; }
   bool holds_streams() const { return holds_streams_; }
-  bool checks_in_background() const { return checker_ != CallTracker::Checker::kNone; }
   CallTracker::Checker checker_for(bool has_peers) const {
     return has_peers ? checker_ : CallTracker::Checker::kNone;
   }

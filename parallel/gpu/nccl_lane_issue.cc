@@ -69,7 +69,7 @@ uint64_t NcclLane::Enqueue(const Request& request) {
                            place.stream);
     const Blocking blocking = comm_ ? connections_.Examine(calls) : Blocking();
     number = Begin(calls, caller, !request.on_own_stream, /*has_event=*/!captured, blocking);
-    if (blocking.here || !comm_ || !backend_->checks_in_background()) AwaitCheck(number);
+    if (blocking.here || !comm_) AwaitCheck(number);
     if (captured && last_capture_.exchange(caller.capture) != caller.capture) calls_in_step_ = 0;
     if (captured && Recording::Capturing() != nullptr) ++calls_in_step_;
     backend_->buffers().Note(calls, *this, number, caller.capture);
@@ -120,7 +120,7 @@ void NcclLane::Replay(NcclBackend& backend, std::span<const LaneCalls> captured,
     const bool is_last = last_parts[&lane] == &part;
     const uint64_t number = lane.Begin(part.calls, place, /*holds_up_caller=*/false, is_last);
     lane.tracker_.NoteAwaited(number);
-    if (!backend.checks_in_background() || !lane.comm_) lane.AwaitCheck(number);
+    if (!lane.comm_) lane.AwaitCheck(number);
     if (!is_last) lane.tracker_.End(stream);
   }
   lane_of(captured.back())->LaunchOrFail(captured.back().calls.front(), [&] {
@@ -182,8 +182,8 @@ uint64_t NcclLane::Begin(std::span<const CallData> calls, const Place& caller, b
   backend_->ThrowIfFailed();
   const uint64_t number = tracker_.last_number() + 1;
   if (caller.capture != 0) {
-    tracker_.Begin(calls, {}, {}, has_event,
-                   blocking);  // Nothing runs yet, so nothing is waited for.
+    // Nothing runs yet, so nothing is waited for.
+    tracker_.Begin(calls, {}, {}, has_event, blocking);
     return number;
   }
   const bool launches = comm_ && std::ranges::any_of(calls, [](const CallData& call) {

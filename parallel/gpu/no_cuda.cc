@@ -4,8 +4,7 @@
 namespace rankwise::internal {
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param)
-std::shared_ptr<GpuBackend> GpuBackend::Create(std::shared_ptr<Health> /*health*/,
-                                               bool /*check_in_background*/) {
+std::shared_ptr<GpuBackend> GpuBackend::Create(std::shared_ptr<Health> /*health*/) {
   Throw<RuntimeError>("this Rankwise was built without CUDA");
 }
 

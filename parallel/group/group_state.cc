@@ -19,9 +19,6 @@ GroupState::GroupState(Parts parts)
       fabric_(parts.fabric),
       gpu_(std::move(parts.gpu)),
       prefers_host_(!parts.gpu_settings) {
-  if (parts.cpu->uses_transport() && !parts.fabric->transport->works_on_any_thread()) {
-    single_threaded_transport_ = parts.fabric->transport;
-  }
   if (parts.overlap_transfers) {
     const auto lane = std::make_shared<TransferLane>(status_, std::move(parts.cpu));
     cpu_lane_ = lane;
@@ -65,9 +62,6 @@ Tensor GroupState::NewTensor(const Shape& shape, DType dtype, const TensorOption
 void GroupState::RequireUsable() const {
   RequireOpen();
   if (status_->failed()) status_->ThrowFailure();
-  if (single_threaded_transport_ && !single_threaded_transport_->WorksOnThisThread()) {
-    single_threaded_transport_->ThrowNeedsThreads("a call from a thread other than the job's");
-  }
 }
 
 // Returns whether the calls are on the GPU. What it throws leaves the group usable.
@@ -121,10 +115,6 @@ void GroupState::AwaitEarlierCallbacks(const CallData& call) const {
 void GroupState::Run(std::span<CallData> calls, Stream stream) {
   const InsideCall inside;
   Lane& lane = Prepare(calls) ? *gpu_lane_ : *cpu_lane_;
-  // A group that overlaps its transfers runs even a plain call with the help of a thread.
-  if (single_threaded_transport_ && status_->overlaps()) {
-    single_threaded_transport_->ThrowNeedsThreads("overlapping transfers between hosts");
-  }
   lane.Run(calls, stream, Observe(*this, calls, stream));
   if (&lane == gpu_lane_.get() && calls.front().signature.captured != 0)
     NoteCapturedCalls(*this, calls);
@@ -133,9 +123,6 @@ void GroupState::Run(std::span<CallData> calls, Stream stream) {
 Work GroupState::Start(std::span<CallData> calls, Stream stream) {
   const InsideCall inside;
   const bool on_gpu = Prepare(calls);
-  if (single_threaded_transport_ && (!on_gpu || status_->overlaps())) {
-    single_threaded_transport_->ThrowNeedsThreads("an asynchronous call between hosts");
-  }
   if (on_gpu) {
     const uint64_t number = gpu_lane_->Start(calls, stream, Observe(*this, calls, stream));
     if (GpuLane::IsCaptured(number)) NoteCapturedCalls(*this, calls);

@@ -94,8 +94,6 @@ class GroupState : public std::enable_shared_from_this<GroupState> {
   const std::weak_ptr<CpuFabric> fabric_;
   const std::shared_ptr<GpuBackend> gpu_;
   const bool prefers_host_;
-  // Set if only the thread that made the job may call, and then names that limit.
-  std::shared_ptr<Transport> single_threaded_transport_;
   std::shared_ptr<Lane> cpu_lane_;
   std::shared_ptr<GpuLane> gpu_lane_;
 

@@ -17,19 +17,8 @@ Health::Health(Parts parts)
       ledger_(std::move(parts.ledger)),
       neighbours_(std::move(parts.neighbours)),
       style_(parts.style),
-      record_(WithHold(std::move(parts.subscriber))),
+      record_(std::move(parts.subscriber)),
       notifier_(std::move(parts.transport)) {}
-
-// Where the monitor cannot send, the thread that is told must, since it may never call again.
-FailureRecord::Subscriber Health::WithHold(FailureRecord::Subscriber subscriber) {
-  subscriber.told = [this, told = subscriber.told](Seconds grace) {
-    told(grace);
-    if (notifier_.MonitorCanSend()) return;
-    AskPeersToHold(RunningTime());
-    notifier_.AwaitAcknowledgements();
-  };
-  return subscriber;
-}
 
 // The margin lets one request do for all ranks that are told at about the same time.
 void Health::AskPeersToHold(Seconds told_at) {

@@ -129,7 +129,6 @@ class Health : public std::enable_shared_from_this<Health> {
     bool died;
   };
 
-  FailureRecord::Subscriber WithHold(FailureRecord::Subscriber subscriber);
   // Returns whether the program is waiting in any group that this fails.
   bool FailGroupsOf(int rank, const std::shared_ptr<Incident>& incident) RW_REQUIRES(mutex_);
 

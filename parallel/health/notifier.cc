@@ -34,7 +34,7 @@ void Notifier::Announce(std::span<const int> ranks, const Notice& notice) {
 
 void Notifier::AwaitAcknowledgements() {
   for (Backoff backoff(Backoff::Style::kSleep);; backoff.Pause()) {
-    ProgressForMonitor();
+    StandInForMonitor();
     const Seconds now = RunningTime();
     const auto is_due = [&](const auto& entry) { return now < entry.second.deadline; };
     const Lock lock(mutex_);
@@ -73,16 +73,6 @@ bool Notifier::Receive(const std::function<void(const Notice&)>& handle) {
 std::vector<int> Notifier::LostPeers() const {
   const std::shared_ptr<Transport> link = transport();
   return link ? link->LostPeers() : std::vector<int>();
-}
-
-bool Notifier::MonitorCanSend() const {
-  const std::shared_ptr<Transport> link = transport();
-  return !link || link->works_on_any_thread();
-}
-
-void Notifier::ProgressForMonitor() const {
-  if (stand_in_) stand_in_();
-  if (const auto link = transport(); link && !link->works_on_any_thread()) link->Progress();
 }
 
 void Notifier::Close() {

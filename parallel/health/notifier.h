@@ -33,13 +33,12 @@ class Notifier {
   bool Receive(const std::function<void(const Notice&)>& handle);
   std::vector<int> LostPeers() const;
 
-  // For a thread that waits. Moves the notices if the monitor's thread may not use the transport.
-  void ProgressForMonitor() const;
-  bool MonitorCanSend() const;
-
-  // For a monitor that has got no thread: ProgressForMonitor() runs this in its place. Only the
-  // thread that is making the job exists then.
+  // For a monitor that has got no thread: a wait runs `tick` in its place. Only the thread that is
+  // making the job exists then.
   void SetStandIn(std::function<void()> tick) { stand_in_ = std::move(tick); }
+  void StandInForMonitor() const {
+    if (stand_in_) stand_in_();
+  }
 
   // From now on, nothing is sent or received.
   void Close();

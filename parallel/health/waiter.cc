@@ -27,7 +27,7 @@ void LongWait::Tick() {
     demanded_->AddOverdueWaiters(1);
   }
   health_.CheckForInterrupt();
-  health_.notifier().ProgressForMonitor();
+  health_.notifier().StandInForMonitor();
 }
 
 }  // namespace rankwise::internal

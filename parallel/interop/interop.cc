@@ -14,15 +14,16 @@ Job AdoptMpi(MPI_Comm comm, const JobOptions& options) {
 
 MPI_Comm RawMpiComm(const Communicator& group, CallSite site) {
   const auto transport =
-      std::dynamic_pointer_cast<internal::mpi::MpiTransport>(group.state().fabric()->transport);
+      std::dynamic_pointer_cast<internal::mpi::MpiTransport>(group.state().fabric()->mpi);
   if (!transport) {
     internal::Throw<RuntimeError>(
         "this job has no MPI: start it with mpirun, or call MPI_Init_thread first");
   }
-  if (!transport->WorksOnThisThread()) transport->ThrowNeedsThreads("RawMpiComm here");
+  internal::mpi::RequireAllowedThread("RawMpiComm");
 
   const auto free = [](MPI_Comm* comm) {
-    if (internal::mpi::IsRunning()) MPI_Comm_free(comm);
+    if (internal::mpi::IsRunning() && internal::mpi::AllowsThisThread())
+      internal::mpi::MPI_Comm_free(comm);
     delete comm;
   };
   // MPI's own call cannot be interrupted, which is why the members meet first.

@@ -55,9 +55,6 @@ std::shared_ptr<GroupState> GroupMaker::MakeOne(const Request& request,
   const Creation& creation = request.creation;
   if (creations_->failed()) creations_->ThrowFailure();
   health_.RequireRoomForGroup();
-  if (members.size() > 1 && !fabric_->transport->WorksOnThisThread()) {
-    fabric_->transport->ThrowNeedsThreads("making a group on a thread other than the job's");
-  }
 
   const int leader = std::ranges::min(creation.ranks);
   const int rank = *members.ToGroupRank(health_.rank());

@@ -77,6 +77,15 @@ void Job::Abandon(const std::string& reason) {
   state().Leave(fmt::format("has given up ({})", reason));
 }
 
+std::optional<int> bindings::SelfConnectedRanks() {
+  const std::optional<internal::Launcher> launcher = internal::FindLauncher();
+  if (!launcher) return std::nullopt;
+  const bool is_own =
+      !internal::Variable(internal::kLaunchVariable).empty() || launcher->name == "mpirun";
+  if (!is_own && !internal::MeetsThroughMpi(launcher)) return std::nullopt;
+  return launcher->size.value_or(0);
+}
+
 void SetInterruptCheck(InterruptCheck check) { internal::Health::interrupt_check = check; }
 
 }  // namespace rankwise

@@ -44,10 +44,6 @@ CtaLimits CheckedCtas(const GpuOptions& options) {
   return {options.min_ctas.value_or(0), options.max_ctas.value_or(0)};
 }
 
-bool HelpersCanCommunicate(const CpuFabric& fabric) {
-  return std::ranges::max(fabric.first_neighbour) == 0 || fabric.transport->works_on_any_thread();
-}
-
 }  // namespace
 
 JobState::OnlyJob::OnlyJob() {
@@ -58,7 +54,7 @@ JobState::OnlyJob::OnlyJob() {
 JobState::OnlyJob::~OnlyJob() { job_exists = false; }
 
 JobState::JobState(const JobOptions& options, const Connector& connect)
-    : startup_(StartUp(connect)) {
+    : startup_(StartUp(options, connect)) {
   TellLauncher(Note::kJoined);
   try {
     Start(options);
@@ -72,7 +68,7 @@ JobState::JobState(const JobOptions& options, const Connector& connect)
 
 void JobState::Start(const JobOptions& options) {
   for (const char* option : {"device_id", "device_target", "end_process", "hold_streams",
-                             "shared_memory", "single_card"}) {
+                             "network_interface", "shared_memory", "single_card", "transport"}) {
     pins_.push_back(std::make_unique<OptionPin>(option, "a Job is running; set it before the Job"));
   }
   ExitPolicy::Attach(
@@ -84,10 +80,11 @@ void JobState::Start(const JobOptions& options) {
   outputs_.emplace(devices(), startup_.fabric->transport.get());
   maker_.emplace(health(), startup_.fabric);
   if (devices().size() > 1) monitor_.emplace(health()).Start();
-  if (location() == Location::kGpu)
-    gpu_ = GpuBackend::Create(startup_.health, HelpersCanCommunicate(*startup_.fabric));
-  world_ = NewGroup("world", health().everyone(),
-                    {.host_only = options.host_only, .gpu = options.gpu}, CallSite("start-up", 0));
+  if (location() == Location::kGpu) gpu_ = GpuBackend::Create(startup_.health);
+  world_ =
+      NewGroup("world", health().everyone(),
+               {.host_only = options.host_only, .timeout = options.timeout, .gpu = options.gpu},
+               CallSite("start-up", 0));
   outputs_->Open();
 }
 

@@ -13,7 +13,6 @@ namespace {
 // Every rank's text, or nothing if `gives_up` holds first or the transport fails.
 std::optional<std::vector<std::string>> Meet(Transport& transport, JobTag tag, std::string own,
                                              const std::function<bool()>& gives_up) {
-  if (!transport.WorksOnThisThread()) return std::nullopt;
   try {
     TextAllGather meeting(transport, tag, std::move(own));
     for (Backoff backoff(Backoff::Style::kSleep); !meeting.Done(); backoff.Pause()) {
@@ -56,7 +55,7 @@ bool MeetAtTheEnd(Health& health, Transport& transport) {
   // A rank that is well waits without limit. Once a rank is lost, the launcher has seen it exit or
   // soon will, and staying protects nobody.
   const auto causes = Meet(transport, kLeaveTag, own_cause, [&] {
-    health.notifier().ProgressForMonitor();
+    health.notifier().StandInForMonitor();
     if (health.CheckForInterrupt()) {
       gone.text = health.DescribeSelf("was interrupted at the end of the job");
       return true;

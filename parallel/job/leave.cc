@@ -119,8 +119,8 @@ void JobState::DepartAndMeet(const std::optional<std::string>& trouble) {
 void JobState::Disconnect() {
   std::optional<Deadline> deadline;
   if (devices().size() > 1) {
-    deadline.emplace([&] {
-      std::string text = fmt::format("{} is waiting for NCCL and MPI to shut down",
+    deadline.emplace(GetContext().timeout, [&] {
+      std::string text = fmt::format("{} is waiting for NCCL and the transport to shut down",
                                      health().Locate(health().rank()));
       for (const auto& [rank, ledger] : health().neighbours()) {
         if (ledger->process_state() == ProcessState::kStopped)
@@ -132,7 +132,7 @@ void JobState::Disconnect() {
   if (outputs_) outputs_->Gather();
   if (gpu_) gpu_->AwaitDestroyed();
   try {
-    if (startup_.fabric->transport) startup_.fabric->transport->Disconnect();
+    internal::Disconnect({startup_.fabric->transport, startup_.fabric->mpi});
   } catch (const Error& error) {
     Log(error.what());
   }

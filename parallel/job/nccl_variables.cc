@@ -15,7 +15,7 @@ void Offer(const char* name, const char* value) { setenv(name, value, /*replace=
 
 // NCCL refuses two ranks on one GPU only if they are on one host. As hosts of their own, they talk
 // through its network transport.
-void PoseAsOwnHost(const std::optional<Launcher>& launcher) {
+void PoseAsOwnHost(bool one_host) {
   const std::string host_id = fmt::format("rankwise-{}-{:x}", getpid(), std::random_device()());
   Offer("NCCL_HOSTID", host_id.c_str());
   // Several hosts in one NVLink fabric would need an IMEX channel, which a lone machine lacks.
@@ -24,15 +24,14 @@ void PoseAsOwnHost(const std::optional<Launcher>& launcher) {
     Offer("NCCL_NET", "Socket");
     Offer("NCCL_IB_DISABLE", "1");
   }
-  const bool one_host = launcher && launcher->size && launcher->local_size == launcher->size;
   if (one_host) Offer("NCCL_SOCKET_IFNAME", "lo");
 }
 
 }  // namespace
 
-void OfferNcclVariables(const std::optional<Launcher>& launcher) {
+void OfferNcclVariables(bool one_host) {
   const Context context = GetContext();
-  if (context.single_card) PoseAsOwnHost(launcher);
+  if (context.single_card) PoseAsOwnHost(one_host);
   if (context.device_target == kCpuTarget) return;
   Offer("NCCL_LAUNCH_ORDER_IMPLICIT", "1");  // Then communicators overlap without a deadlock.
   // In a capture NCCL would register whatever buffers it can. It may then add in another order than

@@ -1,13 +1,9 @@
 #pragma once
 
-#include <optional>
-
-#include "context/launcher.h"
-
 namespace rankwise::internal {
 
 // Sets the NCCL variables that Rankwise relies on, where the user has not set them. It must come
 // before NCCL's first use, which caches them, and before MPI starts threads that read variables.
-void OfferNcclVariables(const std::optional<Launcher>& launcher);
+void OfferNcclVariables(bool one_host);
 
 }  // namespace rankwise::internal

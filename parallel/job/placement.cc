@@ -24,11 +24,6 @@ namespace {
 
 constexpr size_t kMaxLines = 8;
 
-std::string Variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
-
 // The ranks that share each value of `key`.
 template <class Key>
 auto RanksBy(const std::vector<RankInfo>& ranks, const Key& key) {

@@ -6,9 +6,12 @@
 #include <set>
 
 #include "context/context_internal.h"
+#include "context/launcher_notes.h"
 #include "context/log.h"
+#include "context/option_checks.h"
 #include "parallel/cpu/shm/shm_collectives.h"
 #include "parallel/job/deadline.h"
+#include "parallel/job/meeting/meeting.h"
 #include "parallel/job/nccl_variables.h"
 #include "parallel/job/placement.h"
 #include "parallel/job/process_exit.h"
@@ -32,8 +35,7 @@ Ledger::Identity IdentityFrom(const std::optional<Launcher>& launcher) {
 // that have been seen, and keeps one that has since timed out and gone.
 std::string DescribeLateStart(const Ledger::Identity& own, const std::optional<Launcher>& launcher,
                               std::set<int>& present) {
-  std::string text =
-      fmt::format("rank {} on {} is waiting for all ranks to make their Job", own.rank, HostName());
+  std::string text = DescribeStartupWait(own.rank);
   if (!launcher || launcher->job_id.empty()) return text;
   for (const std::unique_ptr<Ledger>& ledger : Ledger::FindAll()) {
     const Ledger::Identity other = ledger->identity();
@@ -46,16 +48,23 @@ std::string DescribeLateStart(const Ledger::Identity& own, const std::optional<L
   }
   if (launcher->local_size != launcher->size) {
     const std::vector<int> ranks(present.begin(), present.end());
-    return fmt::format("{}\n  of the {} on this host, these have arrived: {}", text,
-                       launcher->local_size.value_or(0), DescribeRanks(ranks));
+    const std::string advice = mpi::AdviceOnBridges();
+    return fmt::format("{}\n  of the {} on this host, these have arrived: {}{}{}", text,
+                       launcher->local_size.value_or(0), DescribeRanks(ranks),
+                       advice.empty() ? "" : "\n  ", advice);
   }
   std::vector<int> missing;
   for (int rank = 0; rank < own.size; ++rank) {
     if (!present.contains(rank)) missing.push_back(rank);
   }
-  return missing.empty()
-             ? text
-             : fmt::format("{}\n  not arrived, or frozen: {}", text, DescribeRanks(missing));
+  return text + DescribeMissing(missing);
+}
+
+std::string DescribeLateLinks(int rank) {
+  return fmt::format(
+      "rank {} on {} has met all ranks, and is waiting to hear from them directly. One may be "
+      "frozen, or a firewall may be in the way",
+      rank, HostName());
 }
 
 // What a rank can do with its neighbours' memory. A host goes by the least of its ranks.
@@ -89,6 +98,14 @@ std::string BindDevice(const RankInfo& own) {
   }
 }
 
+// All ranks throw the same error, so the launcher must be told whose it is.
+std::vector<Placement> CheckPlacementsAndBlame(const std::vector<RankInfo>& ranks, int rank) {
+  const auto guilty = std::ranges::find_if_not(ranks, &std::string::empty, &RankInfo::error);
+  if (guilty != ranks.end())
+    TellLauncher(ranks[rank].error.empty() ? Note::kPeerFailed : Note::kFailed, ranks[rank].error);
+  return CheckPlacements(ranks);
+}
+
 // Returns the ledgers of this rank's neighbours.
 Health::Ledgers MeetRanks(Startup& startup, const Ledger& ledger,
                           const std::optional<Launcher>& launcher) {
@@ -97,8 +114,9 @@ Health::Ledgers MeetRanks(Startup& startup, const Ledger& ledger,
   const Transport::Position position =
       transport != nullptr ? transport->position() : Transport::Position();
 
-  // A job on part of a launch shares its host's GPUs with the other parts.
-  const bool partial = launcher && launcher->local_rank && launcher->size > position.size;
+  // A job on part of a launch, or in a rank's subprocess, shares its host's GPUs with the rest.
+  const bool partial =
+      launcher && launcher->local_rank && (launcher->size > position.size || position.size == 1);
   RankInfo own = DescribeThisRank(partial ? *launcher->local_rank : position.local_rank);
   own.host_leader = position.host_leader;
   if (GetContext().shared_memory && position.local_size > 1 &&
@@ -111,7 +129,7 @@ Health::Ledgers MeetRanks(Startup& startup, const Ledger& ledger,
   std::vector<RankInfo> ranks;
   for (const std::string& bytes : AllGatherTexts(transport, Encode(own)))
     ranks.push_back(DecodeRankInfo(bytes));
-  startup.devices.Init(CheckPlacements(ranks), position.rank);
+  startup.devices.Init(CheckPlacementsAndBlame(ranks, position.rank), position.rank);
   startup.location = own.on_gpu ? Location::kGpu : Location::kCpu;
 
   // Each rank's outcome is its reach, then any error of its device.
@@ -125,7 +143,7 @@ Health::Ledgers MeetRanks(Startup& startup, const Ledger& ledger,
     Reach& reach = reach_of_host.try_emplace(ranks[other].host_leader, kEverything).first->second;
     reach = std::min(reach, static_cast<Reach>(outcomes[other].front()));
   }
-  CheckPlacements(ranks);
+  CheckPlacementsAndBlame(ranks, position.rank);
 
   for (int other = 0; other < position.size; ++other) {
     const int leader = ranks[other].host_leader;
@@ -145,32 +163,44 @@ Health::Ledgers MeetRanks(Startup& startup, const Ledger& ledger,
 
 }  // namespace
 
-Startup StartUp(const Connector& connect) {
+Startup StartUp(const JobOptions& options, const Connector& adopt) {
+  Seconds timeout = options.timeout ? *options.timeout : GetContext().timeout;
+  CheckDuration("timeout", timeout);
+  if (adopt && options.membership) Throw<ValueError>("AdoptMpi takes no membership");
   const std::optional<Launcher> launcher = FindLauncher();
+  TakeLaunchedPlace();
   Ledger::Identity identity = IdentityFrom(launcher);
   auto ledger = std::make_unique<Ledger>(identity);
-  OfferNcclVariables(launcher);
 
-  // Under mpirun even one rank starts MPI, so that a program behaves alike at any size.
-  const bool launched =
-      launcher && (launcher->may_be_mpi ? launcher->size != 1 || launcher->name == "mpirun"
-                                        : launcher->size > 1);
-  Startup startup;
-  startup.fabric = std::make_shared<CpuFabric>();
-  std::shared_ptr<Transport>& transport = startup.fabric->transport;
   std::optional<Deadline> deadline;
-  if (connect || launched || mpi::IsRunning()) {
-    deadline.emplace([=, present = std::make_shared<std::set<int>>()] {
+  Links links;
+  const bool through_mpi = adopt || (!options.membership && MeetsThroughMpi(launcher));
+  if (through_mpi) {
+    OfferNcclVariables(launcher && launcher->size && launcher->local_size == launcher->size);
+    deadline.emplace(timeout, [=, present = std::make_shared<std::set<int>>()] {
       return DescribeLateStart(identity, launcher, *present);
     });
-    transport = connect ? connect() : mpi::ConnectWorld(launcher);
-    startup.fabric->tags.emplace(transport->max_tag());
+    links = ConnectThroughMpi(adopt, launcher);
+  } else {
+    links = options.membership ? ConnectThroughStore(*options.membership, timeout)
+                               : ConnectAsLaunched(launcher, timeout);
+    const Transport::Position position =
+        links.transport ? links.transport->position() : Transport::Position();
+    OfferNcclVariables(position.local_size == position.size);
+    if (links.transport)
+      deadline.emplace(timeout, [=] { return DescribeLateLinks(position.rank); });
   }
+
+  Startup startup;
+  startup.fabric = std::make_shared<CpuFabric>();
+  const std::shared_ptr<Transport>& transport = startup.fabric->transport = links.transport;
+  startup.fabric->mpi = links.mpi;
+  if (transport) startup.fabric->tags.emplace(transport->max_tag());
   Health::Ledgers neighbours;
   try {
     neighbours = MeetRanks(startup, *ledger, launcher);
   } catch (const Error&) {
-    if (transport) transport->Disconnect();
+    Disconnect(links);
     throw;
   }
 

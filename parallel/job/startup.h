@@ -1,15 +1,13 @@
 #pragma once
 
-#include <functional>
 #include <memory>
 
 #include "parallel/cpu/cpu_fabric.h"
 #include "parallel/health/health.h"
+#include "parallel/job/meeting/connect.h"
+#include "rankwise/parallel/job.h"
 
 namespace rankwise::internal {
-
-// Connects the ranks of a job that is not simply those of the launch.
-using Connector = std::function<std::shared_ptr<Transport>()>;
 
 // What the ranks settle before there is any group.
 struct Startup {
@@ -20,7 +18,7 @@ struct Startup {
 };
 
 // Connects the ranks, places them, binds this one's device and shares memory within the host. What
-// it throws, it throws on every rank. `connect` may be null.
-Startup StartUp(const Connector& connect);
+// it throws, it throws on every rank. `adopt` may be null.
+Startup StartUp(const JobOptions& options, const Connector& adopt);
 
 }  // namespace rankwise::internal

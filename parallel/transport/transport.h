@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <memory>
 #include <string>
-#include <string_view>
 #include <vector>
 
 namespace rankwise::internal {
@@ -34,7 +33,8 @@ class Request {
   virtual bool Cancel() = 0;
 };
 
-// Moves bytes between the ranks of a job. It knows nothing of groups or calls.
+// Moves bytes between the ranks of a job. It knows nothing of groups or calls, and is safe on any
+// thread.
 class Transport {
  public:
   // Where this rank stands in the job and on its host.
@@ -63,19 +63,12 @@ class Transport {
   // The ranks whose connection has broken. Silence never puts a rank on this list.
   virtual std::vector<int> LostPeers() const = 0;
 
-  // Moves notices and discarded messages, if this thread may. It throws nothing.
+  // Moves notices and discarded messages. It throws nothing.
   virtual void Progress() = 0;
 
   // The orderly end, for when all ranks are known to be making this call. It may block on them.
   // A job that has failed leaves it out.
   virtual void Disconnect() = 0;
-
-  // A program may have started MPI for one thread alone. Then only the thread that made the job may
-  // use requests, and notices move only when that thread calls Progress().
-  virtual bool works_on_any_thread() const = 0;
-  virtual bool WorksOnThisThread() const = 0;
-  // Throws an error that says how to lift that limit, which `what` runs into.
-  [[noreturn]] virtual void ThrowNeedsThreads(std::string_view what) const = 0;
 };
 
 // A request with a buffer of its own, which can therefore be destroyed at any time.

@@ -457,8 +457,19 @@ class GpuOptions:
     @property
     def max_ctas(self) -> int | None: ...
 
+def self_connected_ranks() -> int | None: ...
+
 class Job:
-    def __init__(self, *, host_only: bool = False, gpu: GpuOptions | None = None) -> None: ...
+    def __init__(
+        self,
+        *,
+        host_only: bool = False,
+        gpu: GpuOptions | None = None,
+        timeout: float | timedelta | None = None,
+        rank: int | None = None,
+        size: int | None = None,
+        store: object | None = None,
+    ) -> None: ...
     @property
     def rank(self) -> int: ...
     @property

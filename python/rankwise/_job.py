@@ -1,26 +1,75 @@
 """How a Python program's ways of ending become its job's."""
 
 import contextlib
+import ctypes
 import os
 import sys
 import traceback
+from datetime import timedelta
 from types import TracebackType
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Protocol, Self
 
 from rankwise import _core
+
+
+class Store(Protocol):
+    """Texts under keys that all ranks share. A Redis client and PyTorch's stores will do."""
+
+    def set(self, key: str, value: str, /) -> object: ...
+
+    def get(self, key: str, /) -> str | bytes | None:
+        """The latest value, or None if there is none yet."""
+
+
+class _WaitingStore:
+    """One of PyTorch's, whose get() would wait for a key that is missing."""
+
+    def __init__(self, store: Any) -> None:
+        self._store = store
+        self.set = store.set
+
+    def get(self, key: str) -> bytes | None:
+        return self._store.get(key) if self._store.check([key]) else None
+
+
+def _share_taken_places() -> None:
+    """The library has set this for subprocesses, which are often given a copy of os.environ."""
+    getenv = ctypes.CDLL(None).getenv
+    getenv.restype = ctypes.c_char_p
+    if taken := getenv(b"RW_PLACES_TAKEN"):
+        os.environb[b"RW_PLACES_TAKEN"] = taken
 
 
 class Job(_core.Job):
     """This process's membership of the job. Every rank makes one, and a process has one at a time.
 
-    Without mpirun it is a world of one. It lasts until its `with` block or the process ends.
+    With no launcher it is a world of one. It lasts until its `with` block or the process ends.
+    `rank`, `size` and `store` take the launcher's place. `timeout` bounds the wait for the other
+    ranks to start, and the world's calls.
     With `host_only`, the world gets no NCCL communicator; other groups still get theirs.
     """
 
     _latest: ClassVar["Job | None"] = None
 
-    def __init__(self, *, host_only: bool = False, gpu: _core.GpuOptions | None = None) -> None:
-        super().__init__(host_only=host_only, gpu=gpu)
+    def __init__(
+        self,
+        *,
+        host_only: bool = False,
+        gpu: _core.GpuOptions | None = None,
+        timeout: float | timedelta | None = None,
+        rank: int | None = None,
+        size: int | None = None,
+        store: Store | None = None,
+    ) -> None:
+        super().__init__(
+            host_only=host_only,
+            gpu=gpu,
+            timeout=timeout,
+            rank=rank,
+            size=size,
+            store=_WaitingStore(store) if hasattr(store, "check") else store,
+        )
+        _share_taken_places()
         self._process = os.getpid()
         self._reported: BaseException | None = None
         Job._latest = self

@@ -34,6 +34,41 @@ class FatalInterrupt {
 
 using MaybeGpu = const std::optional<GpuOptions>&;
 
+std::optional<Seconds> MaybeTimeout(nb::handle timeout) {
+  return timeout.is_none() ? std::nullopt : std::optional(ToTimeout(timeout));
+}
+
+// The job uses it only while it starts, and the caller keeps the object for that long.
+class PythonStore final : public Store {
+ public:
+  explicit PythonStore(nb::handle store) : store_(store) {}
+
+  void Set(const std::string& key, const std::string& value) override {
+    const nb::gil_scoped_acquire gil;
+    store_.attr("set")(key, value);
+  }
+
+  std::optional<std::string> Get(const std::string& key) override {
+    const nb::gil_scoped_acquire gil;
+    nb::object value = store_.attr("get")(key);
+    if (nb::isinstance<nb::bytes>(value)) value = value.attr("decode")();
+    std::optional<std::string> text;
+    if (nb::try_cast(value, text)) return text;
+    Throw<TypeError>("a store's get() must give str, bytes or None, not {}",
+                     nb::inst_name(value).c_str());
+  }
+
+ private:
+  nb::handle store_;
+};
+
+std::optional<Membership> MembershipOf(std::optional<int> rank, std::optional<int> size,
+                                       nb::handle store) {
+  if (!rank && !size && store.is_none()) return std::nullopt;
+  if (!rank || !size) Throw<ValueError>("a Job takes rank, size and store together");
+  return Membership{*rank, *size, store.is_none() ? nullptr : std::make_shared<PythonStore>(store)};
+}
+
 std::shared_ptr<Job> Join(const JobOptions& options) {
   const FatalInterrupt fatal;
   return WithoutGil([&] { return std::make_shared<Job>(options); });
@@ -49,8 +84,10 @@ std::shared_ptr<Job>& OpenJob() {
 // The base of rankwise.Job.
 class HeldJob {
  public:
-  HeldJob(bool host_only, MaybeGpu gpu)
-      : HeldJob(OpenJob() = Join({host_only, gpu.value_or(GpuOptions())})) {}
+  HeldJob(bool host_only, MaybeGpu gpu, nb::handle timeout, std::optional<int> rank,
+          std::optional<int> size, nb::handle store)
+      : HeldJob(OpenJob() = Join({host_only, gpu.value_or(GpuOptions()), MaybeTimeout(timeout),
+                                  MembershipOf(rank, size, store)})) {}
 
   bool closed() const { return closed_; }
 
@@ -96,7 +133,7 @@ class HeldJob {
 GroupOptions OptionsOf(bool host_only, bool overlap_transfers, nb::handle timeout, MaybeGpu gpu) {
   return {.host_only = host_only,
           .overlap_transfers = overlap_transfers,
-          .timeout = timeout.is_none() ? std::nullopt : std::optional(ToTimeout(timeout)),
+          .timeout = MaybeTimeout(timeout),
           .gpu = gpu.value_or(GpuOptions())};
 }
 
@@ -175,13 +212,17 @@ void BindJob(nb::module_& module) {
   using Self = const HeldJob&;
   BindGpuOptions(module);
   BindMesh(module);
+  module.def("self_connected_ranks", bindings::SelfConnectedRanks);
   const auto host_only = "host_only"_a = false;
   const auto overlap = "overlap_transfers"_a = false;
   const auto timeout = "timeout"_a = nb::none();
   const auto gpu = "gpu"_a = nb::none();
   const nb::kw_only named;
   nb::class_<HeldJob>(module, "Job")
-      .def(nb::init<bool, MaybeGpu>(), named, host_only, gpu)
+      .def(nb::init<bool, MaybeGpu, nb::handle, std::optional<int>, std::optional<int>,
+                    nb::handle>(),
+           named, host_only, gpu, timeout, "rank"_a = nb::none(), "size"_a = nb::none(),
+           "store"_a = nb::none())
       .def_prop_ro("rank", [](Self self) { return self.world.rank(); })
       .def_prop_ro("size", [](Self self) { return self.world.size(); })
       .def_prop_ro("local_rank", [](Self self) { return self.local_rank; })

@@ -224,18 +224,20 @@ const bool kEndingsAdded = Register({
            MPI_Finalize();
          },
      .succeeds = true},
-    {.name = "FinalizesTheMpiThatItStarted",
-     .settings = kCpu,
+    {.name = "FinalizesTheMpiThatItStartedAndMeetsAgainWithoutIt",
+     .settings = kCpu | kHosts,
      .program =
          [] {
            rw::Job();
            int finalized = 0;
            MPI_Finalized(&finalized);
            Expect(finalized == 1, "MPI is finalized");
-           Catching([] { rw::Job(); });
+           for (int i = 0; i < 3; ++i) {
+const rw::Job job;
+SumLarge(job.world());
+}
          },
-     .succeeds = true,
-     .caught = Everyone("RuntimeError: rankwise: MPI has been finalized")},
+     .succeeds = true},
     {.name = "MpiWithoutThreads",
      .settings = kHosts | kGpuHosts,
      .program =
@@ -243,15 +245,13 @@ const bool kEndingsAdded = Register({
            MPI_Init(nullptr, nullptr);
            InJob([](const Stage& s) {
              SumLarge(s.world);
-             Catching([&] { s.world.BarrierAsync(); });
-             std::jthread([&] { Catching([&] { s.world.Barrier(); }); }).join();
-             if (!s.guilty) s.world.Barrier();
+             s.world.BarrierAsync().Wait();
+             std::jthread([&] { s.world.Barrier(); }).join();
+             MPI_Barrier(rw::RawMpiComm(s.world));
            })();
+           MPI_Finalize();
          },
-     .caught = AllButRank3("PeerError"),
-     .printed =
-         {"an asynchronous call between hosts needs MPI_THREAD_MULTIPLE: ask MPI_Init_thread",
-          "a thread other than the job's needs", "rank 3 on node2 has finished"}},
+     .succeeds = true},
 });
 
 }  // namespace

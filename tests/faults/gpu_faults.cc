@@ -138,13 +138,15 @@ const bool kGpuFaultsAdded = Register({
      .variables = {{"SIMULATED_GPU_FAIL", "ncclAllReduce:2:2@3"}}},
     {.name = "NcclStartThatSticks",
      .settings = kGpu,
-     .program = InJob([](const Stage& s) { s.job.NewGroup("g", {0, 1, 2, 3}, {.timeout = 1s}); }),
+     .program = InJob([](const Stage& s) {
+       s.job.NewGroup("g", {0, 1, 2, 3}, {.timeout = 1s});
+     }),
      .printed = {"timed out after", "NewGroup(\"g\"", "ending the job"},
      .variables = {{"SIMULATED_GPU_FAIL", "ncclCommInitRankConfig:2:hang@3"}}},
     {.name = "NcclDestroyThatSticks",
      .settings = kGpu,
      .program = InJob([](const Stage&) { rw::SetContext({.timeout = 2}); }),
-     .printed = {"waiting for NCCL and MPI to shut down"},
+     .printed = {"waiting for NCCL and the transport to shut down"},
      .variables = {{"SIMULATED_GPU_FAIL", "ncclCommDestroy:1:hang@3"}}},
     {.name = "ScratchOverTheCapLeavesTheGroupUsable",
      .settings = kGpu,

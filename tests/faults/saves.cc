@@ -142,7 +142,7 @@ const bool kSavesAdded = Register({
      .printed = {"rank 0 caught PeerError", "rank 0 has saved"},
      .variables = {{"RANKWISE_GRACE", "8"}}},
 
-    // Rank 0 is told late, and while it saves nothing on it may use MPI.
+    // Rank 0 is told late, and MPI has served only to meet.
     {.name = "SaveWithoutThreadsInMpi",
      .settings = kCpu | kHosts,
      .program =

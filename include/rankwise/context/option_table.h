@@ -25,6 +25,8 @@
          "Whether later work on the GPU waits until a call has passed its check.")             \
   OPTION(mode, Mode, Mode::kPyNative, CheckMode,                                               \
          "In graph mode, a `Step` on the GPU is captured once and then replayed.")             \
+  OPTION(network_interface, std::string, "", AnyValue,                                         \
+         "The interfaces for sockets, such as `ib*` or `^docker0`. By default any.")           \
   OPTION(print_file_path, std::string, "", CheckFilePath,                                      \
          "The file that `Print` appends to. By default, standard output.")                     \
   OPTION(profiling_options, std::string, "", CheckProfilingOptions,                            \
@@ -37,10 +39,12 @@
   OPTION(seed, int64_t, -1, CheckSeed,                                                         \
          "Makes unseeded random ops repeatable. With -1 they differ in every run.")            \
   OPTION(shared_memory, bool, true, AnyValue,                                                  \
-         "Whether CPU calls use shared memory inside a host. Otherwise they use MPI.")         \
+         "Whether CPU calls use shared memory inside a host. Otherwise, the transport.")       \
   OPTION(single_card, bool, false, AnyValue, "Test mode: all ranks of a host share one GPU.")  \
   OPTION(timeout, Seconds, Seconds(600), CheckDuration,                                        \
          "How long a call may wait before it throws `TimeoutError`.")                          \
+  OPTION(transport, std::string, "auto", CheckTransport,                                       \
+         "mpi, sockets or auto, which takes MPI under a launcher that it knows.")              \
   OPTION(variable_memory_max_size, std::string, "unlimited", CheckMemorySize,                  \
          "A cap on the memory of all tensors on the target, such as 3GB or 512MB.")            \
   OPTION(warn_after, Seconds, Seconds(60), CheckDuration,                                      \

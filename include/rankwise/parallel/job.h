@@ -11,6 +11,7 @@
 #include "rankwise/parallel/device_manager.h"
 #include "rankwise/parallel/group_manager.h"
 #include "rankwise/parallel/mesh.h"
+#include "rankwise/parallel/store.h"
 
 namespace rankwise {
 
@@ -33,10 +34,13 @@ struct GroupOptions {
 struct JobOptions {
   Flag host_only = false;  // Gives the world no NCCL communicator. Other groups still get theirs.
   GpuOptions gpu = {};     // The world's.
+  // For the other ranks to start, and for the world's calls. By default the context's.
+  std::optional<Seconds> timeout = std::nullopt;
+  std::optional<Membership> membership = std::nullopt;  // By default the launcher's.
 };
 
 // This process's membership of the job. Every rank makes one, and a process has one at a time.
-// Without mpirun it is a world of one, and MPI is not started.
+// With no launcher it is a world of one.
 class RANKWISE_API Job {
  public:
   // Joins the job, sets the context's device_target and device_id, and binds that device.
@@ -91,6 +95,11 @@ class RANKWISE_API Job {
 
   std::unique_ptr<internal::JobState> state_;
 };
+
+namespace bindings {
+// The number of ranks, if MPI or `rankwise run` connects them, so that a Job needs no store.
+RANKWISE_API std::optional<int> SelfConnectedRanks();
+}  // namespace bindings
 
 // Has `check` called every few milliseconds by any thread whose wait has become long. If it gives a
 // reason, such as "Ctrl-C", all of this rank's groups fail, which ends the wait.

@@ -65,7 +65,7 @@ JobOutputs::JobOutputs(const DeviceManager& devices, Transport* transport)
                                                    DescribeDevice(placement)),
                               .origin = Clock::now()};
   if (transport_ != nullptr) {
-    const Deadline deadline([&] {
+    const Deadline deadline(GetContext().timeout, [&] {
       return fmt::format("{} is waiting for its peers' clocks at start-up", identity.label);
     });
     const int leader = devices.RanksOnHost(placement.host).front();

@@ -1,9 +1,8 @@
 #pragma once
 
-#include <mpi.h>
-
 #include <string_view>
 
+#include "parallel/transport/mpi/mpi_symbols.h"
 #include "parallel/transport/transport.h"
 
 namespace rankwise::internal::mpi {

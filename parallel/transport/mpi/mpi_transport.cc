@@ -21,9 +21,6 @@ bool Succeeds(const Action& action) {
 }  // namespace
 
 MpiTransport::MpiTransport(MPI_Comm comm, bool finalizes) : finalizes_(finalizes) {
-  int level = MPI_THREAD_SINGLE;
-  MPI_Query_thread(&level);
-  any_thread_ = level == MPI_THREAD_MULTIPLE;
   MPI_Comm_rank(comm, &position_.rank);
   MPI_Comm_size(comm, &position_.size);
   for (MPI_Comm* copy : {&data_, &notices_, &parent_}) {
@@ -72,7 +69,6 @@ std::vector<int> MpiTransport::LostPeers() const {
 }
 
 void MpiTransport::Progress() {
-  if (!WorksOnThisThread()) return;
   const Lock lock(mutex_);
   if (!disconnected_) Move();
 }
@@ -118,9 +114,10 @@ void MpiTransport::ReceiveArrivals(MPI_Comm comm, int tag, std::list<Parcel>& pa
 }
 
 void MpiTransport::Disconnect() {
-  if (!IsRunning() || !WorksOnThisThread()) return;
+  if (!IsRunning() || !AllowsThisThread()) return;
   // mpirun itself can hang if some ranks are in MPI_Finalize when another is ended.
-  AllGatherTexts(this, "");
+  // Below MPI_THREAD_MULTIPLE, a peer may have returned above.
+  if (AllowsAnyThread() || finalizes_) AllGatherTexts(this, "");
   Lock lock(mutex_);
   disconnected_ = true;
   sending_.clear();

@@ -1,11 +1,8 @@
 #pragma once
 
-#include <mpi.h>
-
 #include <list>
 #include <set>
 #include <span>
-#include <thread>
 #include <utility>
 
 #include "context/mutex.h"
@@ -20,9 +17,11 @@ std::shared_ptr<Transport> Connect(MPI_Comm comm);
 // Finalizes MPI, unless that has begun.
 void Finalize();
 
-[[noreturn]] void ThrowNeedsThreadMultiple(std::string_view what);
+// Throws an error that names `what`, unless the level that MPI was started at allows this thread.
+void RequireAllowedThread(std::string_view what);
 
-// Works on private duplicates of a communicator: one for requests, and one for notices.
+// Works on private duplicates of a communicator: one for requests, and one for notices. Without
+// MPI_THREAD_MULTIPLE it serves only for meeting, on the thread that makes the job.
 class MpiTransport final : public Transport {
  public:
   // Collective. With `finalizes`, Disconnect() ends MPI too.
@@ -39,14 +38,6 @@ class MpiTransport final : public Transport {
   std::vector<int> LostPeers() const override;
   void Progress() override;
   void Disconnect() override;
-
-  bool works_on_any_thread() const override { return any_thread_; }
-  bool WorksOnThisThread() const override {
-    return any_thread_ || std::this_thread::get_id() == thread_;
-  }
-  [[noreturn]] void ThrowNeedsThreads(std::string_view what) const override {
-    ThrowNeedsThreadMultiple(what);
-  }
 
   // A communicator for the program's own use. It is collective among `ranks`, and blocks.
   MPI_Comm NewCommunicator(std::span<const int> ranks) const;
@@ -69,8 +60,6 @@ class MpiTransport final : public Transport {
   static void ReceiveArrivals(MPI_Comm comm, int tag, std::list<Parcel>& parcels);
 
   const bool finalizes_;
-  const std::thread::id thread_ = std::this_thread::get_id();
-  bool any_thread_ = false;
   Position position_;
   int max_tag_ = 32767;  // The least that the standard allows.
   MPI_Comm data_ = MPI_COMM_NULL;

@@ -38,12 +38,12 @@ def create(options: Any, pg_options: object) -> "ProcessGroup":
             "rankwise: all ranks must join the job before some make a group; make a rankwise.Job "
             "on every rank first"
         )
-    job = rankwise.Job.current() if not is_default else None
-    job = job or _job.join()
-    _job.require_place(job, rank, size)
     # The options hold a copy of the timeout, which no longer tells whether the user gave it.
     helper = arguments_of("_new_process_group_helper", within=1) or {}
     timeout = helper.get("timeout", options.timeout)
+    job = rankwise.Job.current() if not is_default else None
+    job = job or _job.join(timeout, rank, size, options.store)
+    _job.require_place(job, rank, size)
     channel = Channel(job, ranks or list(range(size)), timeout, _gpu_options(job, pg_options))
     return ProcessGroup(channel, options.store)
 

@@ -1,27 +1,55 @@
 """The Job behind the process groups, and its device."""
 
+import multiprocessing
+from datetime import timedelta
+from typing import Any
+
 import torch
+import torch.distributed as dist
 
 import rankwise
-from rankwise import context
+from rankwise import _core, context
 from rankwise.torch._callers import arguments_of
 
 BACKEND = "rankwise"
 
 
-def join() -> rankwise.Job:
+class _OwnJob(rankwise.Job):
+    """One that the program has not made itself."""
+
+
+def launcher_connects(size: int) -> bool:
+    """Whether this process is a rank that needs no store. A negative size was not given."""
+    launched = _core.self_connected_ranks()
+    if launched is None or size in (-1, launched):
+        return launched is not None
+    # A lone rank may make a larger job with others, and any rank may start one with mp.spawn.
+    return launched != 1 and multiprocessing.parent_process() is None
+
+
+def join(
+    timeout: timedelta | None, rank: int = -1, size: int = -1, store: dist.Store | None = None
+) -> rankwise.Job:
     """The program's Job, or else a new one, and makes its GPU PyTorch's current one.
 
-    MPI cannot start twice, so a job that is made here outlives destroy_process_group().
+    A job that is made here outlives destroy_process_group(), for the next init_process_group(),
+    unless that gives this process another place.
     """
+    place: dict[str, Any] = {}
+    if store is not None and not launcher_connects(size):
+        place = {"rank": rank, "size": size, "store": store}
     joined = rankwise.Job.current()
+    if place and isinstance(joined, _OwnJob) and (joined.rank, joined.size) != (rank, size):
+        joined.close()
+        joined = None
     wanted = _wanted_gpu()
     if joined is None:
         if wanted is not None:
             context.set_context(device_id=wanted)
         elif torch.version.cuda is None and context.get_context("device_target") == "auto":
             context.set_context(device_target="CPU")
-        joined = rankwise.Job(host_only=True)
+        given = None if timeout is dist.default_pg_timeout else timeout
+        joined = _OwnJob(host_only=True, timeout=given, **place)
     if uses_cuda(joined):
         own = device()
         if wanted not in (None, own.index):
@@ -75,6 +103,6 @@ def require_place(job: rankwise.Job, rank: int, size: int) -> None:
     given = ", ".join(f"{k}={v}" for k, v in {"rank": rank, "world_size": size}.items() if v >= 0)
     raise rankwise.ValueError(
         f"rankwise: torch.distributed was given {given}, but this process is rank {job.rank} of "
-        f"{job.size}. Start the ranks with `rankwise run -n N python ...` or with mpirun, and "
-        "leave rank and world_size out"
+        f"{job.size}. Leave rank and world_size out, or set MASTER_ADDR and MASTER_PORT for "
+        "ranks that you start yourself"
     )

@@ -54,6 +54,8 @@ def _in_memory_file(group: rankwise.Communicator) -> c10d.Store | None:
 def _at_master_address(group: rankwise.Communicator) -> c10d.Store | None:
     """Anyone who reaches a TCPStore can write to it, so none is opened unless the user asks."""
     settings = [os.environ.get(name, "").strip() for name in ("MASTER_ADDR", "MASTER_PORT")]
+    if settings[1] == os.environ.get("RW_CHOSEN_MASTER_PORT"):  # `rankwise run` has, on its own.
+        settings[1] = ""
     host, port = _from_first(group, settings)
     if not (host and port):
         return None
