@@ -17,7 +17,7 @@ set(RANKWISE_MPI_LIBRARY ${CMAKE_MATCH_1})
 add_library(rankwise_mpi_headers INTERFACE)
 target_include_directories(rankwise_mpi_headers SYSTEM INTERFACE ${MPI_CXX_INCLUDE_DIRS})
 target_compile_definitions(rankwise_mpi_headers INTERFACE ${MPI_CXX_COMPILE_DEFINITIONS})
-if(NOT SKBUILD) # The folder joins the run-time search path, as if the library were linked.
+if(NOT RANKWISE_PORTABLE) # The folder joins the run-time search path, as if the library were linked.
   cmake_path(GET mpi_library PARENT_PATH mpi_folder)
   target_link_directories(rankwise_mpi_headers INTERFACE ${mpi_folder})
 endif()

@@ -3,8 +3,7 @@
 namespace rankwise::internal {
 
 const GpuSurvey& VisibleGpus() {
-  static const GpuSurvey& survey =
-      *new GpuSurvey{.gpus = {}, .why_none = "this Rankwise was built without CUDA"};
+  static const GpuSurvey& survey = *new GpuSurvey{.gpus = {}, .why_none = RANKWISE_WHY_NO_GPU};
   return survey;
 }
 

@@ -28,6 +28,11 @@ Starter::Starter(const Layout& layout, const Plan& plan, const Descriptor& repor
       std::signal(SIGPIPE, SIG_IGN);  // Should this process be killed, mpirun must still clean up.
       std::signal(kEndOrder, SIG_DFL);
       // Slurm sends SIGTERM to every process of a job, and mpirun would kill the ranks at once.
+      // So would its daemons on the other hosts.
+      if (!internal::Variable("SLURM_JOB_ID").empty()) {
+        setenv("OMPI_MCA_orte_launch_agent", "env --block-signal=TERM orted", /*replace=*/0);
+        setenv("PRTE_MCA_prte_launch_agent", "env --block-signal=TERM prted", /*replace=*/0);
+      }
       return Execute(layout.mpirun, /*blocked_signal=*/SIGTERM);
     });
     return;

@@ -24,13 +24,7 @@ endif()
 file(CONFIGURE OUTPUT ${package}/_build.py CONTENT "GPU_LIBRARIES = '${gpu_libraries}'.split()\n")
 
 if(SKBUILD)
-  set_property(TARGET rankwise PROPERTY VERSION) # A wheel cannot hold links.
-  set_property(TARGET rankwise PROPERTY SOVERSION)
-  set_target_properties(rankwise_python rankwise_command PROPERTIES
-                        INSTALL_RPATH $ORIGIN INSTALL_RPATH_USE_LINK_PATH ON)
-  install(TARGETS rankwise rankwise_python rankwise_command
-          LIBRARY DESTINATION rankwise RUNTIME DESTINATION rankwise)
-  install(FILES ${package}/_build.py DESTINATION rankwise)
+  include(Wheel.cmake)
 else()
   file(GLOB entries CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/rankwise rankwise/*)
   list(REMOVE_ITEM entries __pycache__)

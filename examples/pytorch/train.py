@@ -2,6 +2,7 @@
 
     rankwise run -n 2 -- python train.py
     mpirun -n 2 python train.py
+    torchrun --nproc-per-node 2 train.py
 
 Fashion-MNIST is by Han Xiao, Kashif Rasul and Roland Vollgraf (Zalando Research, MIT licence).
 Debian has it as dataset-fashion-mnist.
@@ -38,6 +39,8 @@ def main() -> None:
 
     dist.init_process_group("rankwise", init_method="rankwise://")
     job, device = rankwise.torch.job(), rankwise.torch.device()
+    if job.rank == 0:
+        print(f"{job.size} ranks, on {device.type}")
 
     torch.manual_seed(0)
     network = nn.Sequential(nn.Linear(28 * 28, 128), nn.ReLU(), nn.Linear(128, 10)).to(device)

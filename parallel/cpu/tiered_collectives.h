@@ -18,7 +18,8 @@ class TieredCollectives final : public Collectives {
                     Pipes& pipes);
 
   int64_t InlineBytes(CallKind /*kind*/) const override {
-    return ShmCollectives::kPayloadBytes / size();
+    const bool shares_memory = std::ssize(hosts_) < size();
+    return (shares_memory ? ShmCollectives::kPayloadBytes : kTableBytes) / size();
   }
   Vote Open(Vote vote, std::span<const std::byte> payload, int64_t stride, Waiter& waiter) override;
   const std::byte* PayloadOf(int member) const override {

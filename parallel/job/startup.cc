@@ -161,9 +161,16 @@ Health::Ledgers MeetRanks(Startup& startup, const Ledger& ledger,
   return ledgers;
 }
 
-}  // namespace
+// `rankwise inspect` tells jobs apart by their names, and not every launcher gives one.
+void NameAfterFirstNeighbour(Ledger::Identity& identity, const Health::Ledgers& neighbours) {
+  const bool is_first = neighbours.empty() || neighbours.begin()->first > identity.rank;
+  const std::string name = fmt::format(
+      "process-{}", is_first ? identity.pid : neighbours.begin()->second->identity().pid);
+  std::ranges::fill(identity.job, '\0');
+  name.copy(identity.job, sizeof(identity.job) - 1);
+}
 
-Startup StartUp(const JobOptions& options, const Connector& adopt) {
+Startup ConnectAndMeet(const JobOptions& options, const Connector& adopt) {
   Seconds timeout = options.timeout ? *options.timeout : GetContext().timeout;
   CheckDuration("timeout", timeout);
   if (adopt && options.membership) Throw<ValueError>("AdoptMpi takes no membership");
@@ -208,6 +215,7 @@ Startup StartUp(const JobOptions& options, const Connector& adopt) {
   identity.size = startup.devices.size();
   identity.device_id = startup.devices.placement(identity.rank).device_id;
   identity.on_gpu = startup.location == Location::kGpu ? 1 : 0;
+  if (options.membership || identity.job[0] == '\0') NameAfterFirstNeighbour(identity, neighbours);
   ledger->set_identity(identity);
   ledger->set_phase(Phase::kRunning);
   startup.health = std::make_shared<Health>(
@@ -215,6 +223,17 @@ Startup StartUp(const JobOptions& options, const Connector& adopt) {
                     startup.fabric->crowded ? Backoff::Style::kYield : Backoff::Style::kSpin,
                     ExitPolicy::Subscriber()});
   return startup;
+}
+
+}  // namespace
+
+Startup StartUp(const JobOptions& options, const Connector& adopt) {
+  try {
+    return ConnectAndMeet(options, adopt);
+  } catch (const PeerError& error) {
+    TellLauncher(Note::kPeerFailed, error.what());
+    throw;
+  }
 }
 
 }  // namespace rankwise::internal

@@ -10,7 +10,7 @@ import threading
 
 from rankwise import _libraries
 
-_libraries.share_with_pytorch()
+_libraries.load()
 
 from rankwise import context, ops
 from rankwise._core import (

@@ -26,10 +26,10 @@ TEST(Launcher, KnowsEachConvention) {
             "Hydra's mpiexec 5/8 local 1/4");
   EXPECT_EQ(Detect({"SLURM_PROCID=5", "SLURM_STEP_NUM_TASKS=8", "SLURM_LOCALID=1"}),
             "srun 5/8 local 1/? without MPI");
-  EXPECT_EQ(Detect({"SLURM_PROCID=5", "SLURM_STEP_NUM_TASKS=8", "SLURM_STEP_NUM_NODES=1", "PMIX_RANK=5"}),
-            "srun 5/8 local ?/8");
-  EXPECT_EQ(Detect({"RANK=5", "WORLD_SIZE=8"}),
-            "RANK and WORLD_SIZE 5/8 local ?/? without MPI");
+  EXPECT_EQ(
+      Detect({"SLURM_PROCID=5", "SLURM_STEP_NUM_TASKS=8", "SLURM_STEP_NUM_NODES=1", "PMIX_RANK=5"}),
+      "srun 5/8 local ?/8");
+  EXPECT_EQ(Detect({"RANK=5", "WORLD_SIZE=8"}), "RANK and WORLD_SIZE 5/8 local ?/? without MPI");
   EXPECT_EQ(Detect({"PMIX_RANK=5"}), "a PMIx launcher 5/? local ?/?");
 }
 

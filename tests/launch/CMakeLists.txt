@@ -16,6 +16,7 @@ rankwise_test(command_hosts COMMAND command_test --gtest_filter=Hosts.*)
 if(TARGET rankwise_simulated)
   add_executable(rankwise_simulated_command)
   target_link_libraries(rankwise_simulated_command PRIVATE rankwise_command_objects
+                                                           rankwise_command_cuda
                                                            rankwise_simulated_static)
   add_dependencies(command_test rankwise_simulated_command scripted_rank_simulated)
   rankwise_test(command_simulated COMMAND command_test --gtest_filter=Simulated*

@@ -38,7 +38,8 @@ inline Words operator+(Words first, const Words& second) {
 
 // With NO_MPIRUN set, the tests of `rankwise run` check its other way to start ranks.
 inline Words Launch(const Words& arguments) {
-  return Words{kCommand, "run"} + Words(std::getenv("NO_MPIRUN") ? 1 : 0, "--no-mpirun") + arguments;
+  return Words{kCommand, "run"} + Words(std::getenv("NO_MPIRUN") ? 1 : 0, "--no-mpirun") +
+         arguments;
 }
 inline Words Shell(const std::string& script) { return {"--", "sh", "-c", script}; }
 inline Words OnHosts(const Words& command) {

@@ -14,14 +14,20 @@ TEST(Hosts, InfoWarnsOfAContainerBridge) {
   const char* script =
       "ip link add docker0 up type bridge && ip address add 172.17.0.1/16 dev docker0 && "
       "env -u OMPI_MCA_btl_tcp_if_include \"$0\" info";
-  Expect(Complete(OnHosts({"sh", "-c", script, kCommand}), {{"RANKWISE_NETWORK_INTERFACE", "^Docker*"}}), 0,
-         {"Interface switch +10.77.0.254", "172.17.0.1[^\n]*left out", "if_exclude=lo,docker0"});
+  Expect(Complete(OnHosts({"sh", "-c", script, kCommand}),
+                  {{"RANKWISE_NETWORK_INTERFACE", "^Docker*"}}),
+         0, {"Interface switch +10.77.0.254", "172.17.0.1[^\n]*left out", "if_exclude=lo,docker0"});
 }
 
 TEST(Info, ShowsTheLauncherAndTheAllocation) {
-  Expect(Complete({kCommand, "info"}, {{"RANK", "1"}, {"WORLD_SIZE", "4"}, {"SLURM_JOB_ID", "7"},
-                                       {"SLURM_NTASKS", "4"}, {"SLURM_JOB_NODELIST", "n[1-2]"}}),
-         1, {"Launcher +RANK and WORLD_SIZE: rank 1 of 4", "Slurm job 7: 4 tasks on n.1-2", "Problem: .*Set MASTER_ADDR"});
+  Expect(Complete({kCommand, "info"}, {{"RANK", "1"},
+                                       {"WORLD_SIZE", "4"},
+                                       {"SLURM_JOB_ID", "7"},
+                                       {"SLURM_NTASKS", "4"},
+                                       {"SLURM_JOB_NODELIST", "n[1-2]"}}),
+         1,
+         {"Launcher +RANK and WORLD_SIZE: rank 1 of 4", "Slurm job 7: 4 tasks on n.1-2",
+          "Problem: .*Set MASTER_ADDR"});
   Expect(Complete({kCommand, "info"}, {{"RANKWISE_NETWORK_INTERFACE", "nowhere0"}}), 1,
          {"Problem: network_interface \"nowhere0\" leaves none"});
 }

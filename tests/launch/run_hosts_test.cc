@@ -61,8 +61,10 @@ TEST(Hosts, EndsAfterARankIsKilled) {
 }
 
 TEST(Hosts, BothSidesEndWhenAHostFallsSilent) {
-  const char* program = "echo $RANK is ready; sleep 3; [ $RANK = 0 ] || ip link set eth0 down; sleep 1; exit 4";
-  Process job(OnHosts(Launch({"--hosts", "node1:1,node2:1", "--grace", "1000"}) + Shell(program)), Local());
+  const char* program =
+      "echo $RANK is ready; sleep 3; [ $RANK = 0 ] || ip link set eth0 down; sleep 1; exit 4";
+  Process job(OnHosts(Launch({"--hosts", "node1:1,node2:1", "--grace", "1000"}) + Shell(program)),
+              Local());
   EXPECT_EQ(job.Wait(), 4) << job.output();
   // Only Open MPI's daemon stays, until its connection times out.
   EXPECT_THAT(job.Survivors(), Not(testing::Contains(HasSubstr("keep-rank"))));
@@ -71,11 +73,14 @@ TEST(Hosts, BothSidesEndWhenAHostFallsSilent) {
 TEST(Hosts, NamesAContainerBridgeThatMisleadsMpi) {
   const char* script =
       "for host in node1 node2; do ip -n $host link add docker0 up type bridge; "
-      "ip -n $host address add 172.17.0.1/16 dev docker0; done; unset OMPI_MCA_btl_tcp_if_include; \"$@\"";
-  const Result result = Complete(OnHosts(Words{"sh", "-c", script, "sh"} +
+      "ip -n $host address add 172.17.0.1/16 dev docker0; done; unset OMPI_MCA_btl_tcp_if_include; "
+      "\"$@\"";
+  const Result result =
+      Complete(OnHosts(Words{"sh", "-c", script, "sh"} +
                        Launch({"--hosts", "node1:1,node2:1", kRank, "nothing", "0"})),
                {{"RANKWISE_TIMEOUT", "3"}});
-  EXPECT_THAT(result.output, HasSubstr(result.status == 0 ? "rank 1: sum 2" : "if_exclude=lo,docker0"));
+  EXPECT_THAT(result.output,
+              HasSubstr(result.status == 0 ? "rank 1: sum 2" : "if_exclude=lo,docker0"));
 }
 
 TEST(Hosts, NamesTheFirstFailureOnAnotherHost) {

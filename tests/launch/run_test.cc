@@ -42,7 +42,8 @@ TEST(Usage, BadInputIsNamed) {
 TEST(Usage, StartsRanksItselfWhereThereIsNoMpirun) {
   const Variables bare = {{"PATH", "/no/such"}};
   Expect(Complete(Launch({"-n", "3", kRank, "nothing", "0"}), bare), 0, {"rank 2: sum 3"});
-  Expect(Complete(Launch({"-H", "localhost:1,node2:1", "true"}), bare), 2, {"--nnodes` on each host"});
+  Expect(Complete(Launch({"-H", "localhost:1,node2:1", "true"}), bare), 2,
+         {"--nnodes` on each host"});
 }
 
 TEST(Run, SetsTheMastersAddressUnlessTheUserHas) {
@@ -54,13 +55,15 @@ TEST(Run, SetsTheMastersAddressUnlessTheUserHas) {
 TEST(Run, ReadsAFileOfInputAgainAfterARestart) {
   const Folder folder;
   std::ofstream(folder / "input") << "lesson\n";
-  Expect(Complete(Words{"sh", "-c", R"("$@" <"$0")", folder / "input"} +
-                  Launch({"-n", "1", "--max-restarts", "1"}) + Shell("cat; [ $RESTART_COUNT = 1 ]")),
-         0, {"^lesson\n.*restart 1 of 1\nlesson\n$"});
+  Expect(
+      Complete(Words{"sh", "-c", R"("$@" <"$0")", folder / "input"} +
+               Launch({"-n", "1", "--max-restarts", "1"}) + Shell("cat; [ $RESTART_COUNT = 1 ]")),
+      0, {"^lesson\n.*restart 1 of 1\nlesson\n$"});
 }
 
 TEST(Run, SaysWhenOutputIsLost) {
-  Expect(Complete(Words{"sh", "-c", "\"$@\" >/dev/full", "sh"} + Launch({"-n", "2", "echo", "result"})),
+  Expect(Complete(Words{"sh", "-c", "\"$@\" >/dev/full", "sh"} +
+                  Launch({"-n", "2", "echo", "result"})),
          1, {"^rankwise: the ranks' output is being lost: No space left on device\n$"});
 }
 

@@ -59,20 +59,21 @@ std::string LocalNameOf(const std::string& job, int rank) {
 
 Listening Listen(sockets::SocketTransport& transport, const std::string& job) {
   const Transport::Position& position = transport.position();
+  if (!transport.maker().ListenLocally(LocalNameOf(job, position.rank)))
+    Throw<RuntimeError>("another process has joined with the same rank");
   Listening listening;
-  try {
-    if (!transport.maker().ListenLocally(LocalNameOf(job, position.rank)))
-      Throw<RuntimeError>("another process has joined with the same rank");
-    if (position.local_size == position.size) return listening;
-    const Texts addresses =
-        sockets::AddressesOf(sockets::ChooseInterfaces(GetContext().network_interface));
-    for (const auto& [address, port] : transport.maker().Listen(addresses, 0))
-      listening.endpoints.emplace_back(address, port);
-  } catch (const Error& error) {
-    listening.error =
-        Message("rank {} on {}: {}", position.rank, HostName(), WithoutPrefix(error.what()));
-  }
+  if (position.local_size == position.size) return listening;
+  const Texts addresses =
+      sockets::AddressesOf(sockets::ChooseInterfaces(GetContext().network_interface));
+  for (const auto& [address, port] : transport.maker().Listen(addresses, 0))
+    listening.endpoints.emplace_back(address, port);
   return listening;
+}
+
+void ThrowIfAnyFailed(const std::vector<Listening>& ranks, int rank) {
+  if (!ranks[rank].error.empty()) throw RuntimeError(ranks[rank].error);
+  const auto guilty = std::ranges::find_if_not(ranks, &std::string::empty, &Listening::error);
+  if (guilty != ranks.end()) throw PeerError(guilty->error);
 }
 
 // An address that this host has too, such as that of a container bridge, would lead back here. It
@@ -96,16 +97,23 @@ std::shared_ptr<Transport> ConnectSockets(Meeting& meeting, int rank) {
   const Arrival& first = arrivals.front();
   // The seed has travelled. It is the whole secret only if the user has given none.
   const std::string secret = meeting.secret().empty() ? GivenSecret() : meeting.secret();
-  const auto transport = std::make_shared<sockets::SocketTransport>(
-      sockets::Credentials{sockets::DigestOf(first.name), sockets::DigestOf(first.seed + secret),
-                           rank, position.size},
-      position);
+  const sockets::Credentials credentials = {
+      sockets::DigestOf(first.name), sockets::DigestOf(first.seed + secret), rank, position.size};
+  std::shared_ptr<sockets::SocketTransport> transport;
+  Listening own;
+  try {
+    transport = std::make_shared<sockets::SocketTransport>(credentials, position);
+    own = Listen(*transport, first.name);
+  } catch (const Error& error) {
+    own.error = Message("rank {} on {} could not start ({})", rank, HostName(),
+                        WithoutPrefix(error.what()));
+  }
 
-  const std::vector<Listening> ranks = GatherValues(meeting, Listen(*transport, first.name));
+  const std::vector<Listening> ranks = GatherValues(meeting, own);
+  ThrowIfAnyFailed(ranks, rank);
   const Texts own_addresses = sockets::AddressesOf(sockets::ListInterfaces());
   std::map<int, sockets::Address> addresses;
   for (int other = 0; other < position.size; ++other) {
-    if (!ranks[other].error.empty()) throw RuntimeError(ranks[other].error);
     addresses[other] = arrivals[other].host == arrivals[rank].host
                            ? sockets::Address{.local = LocalNameOf(first.name, other)}
                            : RemoteAddress(ranks[other], own_addresses);

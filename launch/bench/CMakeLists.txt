@@ -1,6 +1,0 @@
-target_sources(rankwise_command_objects PRIVATE bench.cc bench_report.cc mpi_peer.cc workload.cc)
-if(RANKWISE_HAS_CUDA)
-  target_sources(rankwise_command_objects PRIVATE nccl_peer.cc)
-else()
-  target_sources(rankwise_command_objects PRIVATE no_nccl_peer.cc)
-endif()
