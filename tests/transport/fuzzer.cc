@@ -78,6 +78,7 @@ void FuzzFrames(FuzzedDataProvider& input) {
         break;
       case 3: {
         const std::span<std::byte> destination = inbox.Destination();
+        if (destination.empty()) break;
         inbox.NotePlaced(input.ConsumeData(destination.data(),
                                            std::min<size_t>(destination.size(), some_size())));
         break;
