@@ -54,10 +54,7 @@ struct Option {
    [](Context& to, std::string_view label, const OptionValue& value) {         \
      check(label, to.name = Convert<type>(label, value));                      \
    },                                                                          \
-   [](const ContextUpdate& update) -> auto& {return update.name.value();       \
-  }                                                                            \
-  }                                                                            \
-  ,
+   [](const ContextUpdate& update) -> auto& { return update.name.value(); }},
 constexpr Option kOptions[] = {RANKWISE_OPTION_TABLE(RANKWISE_ROW)};
 #undef RANKWISE_ROW
 

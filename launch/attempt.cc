@@ -25,7 +25,7 @@ constexpr Seconds kSameSignalWithin(0.2);
 
 SignalQueue Attempt::QueueSignals() {
   std::vector<int> signals = {SIGCHLD, SIGINT, SIGPIPE, SIGTERM, SIGUSR1, SIGUSR2};
-  struct sigaction hangup {};
+  struct sigaction hangup{};
   sigaction(SIGHUP, nullptr, &hangup);
   if (hangup.sa_handler != SIG_IGN) signals.push_back(SIGHUP);  // As it is under nohup.
   return SignalQueue(signals);

@@ -42,7 +42,7 @@ std::vector<Host> ParseHosts(std::string_view text, std::string_view source) {
   const std::vector<std::string> words = Words(text);
   const auto word_at = [&](size_t i) { return i < words.size() ? words[i] : ""; };
   std::vector<Host> hosts;
-  const auto set = [&](int Host::*number, const std::string& word) {
+  const auto set = [&](int Host::* number, const std::string& word) {
     if (hosts.empty()) Throw<ValueError>("{} must start with a host's name", source);
     Host& host = hosts.back();
     const std::optional<int64_t> ranks = internal::ParseInteger(word);

@@ -60,7 +60,7 @@ void CheckSharing(Findings& findings) {
 }
 
 void CheckDevShm(Findings& findings, int ranks, bool on_gpu) {
-  struct statvfs space {};
+  struct statvfs space{};
   const bool usable = statvfs("/dev/shm", &space) == 0 && access("/dev/shm", W_OK) == 0;
   const auto free = static_cast<int64_t>(usable ? space.f_bavail * space.f_frsize : 0);
   findings.facts.push_back({"/dev/shm", usable ? Size(free) + " free" : "not writable"});

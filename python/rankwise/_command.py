@@ -17,4 +17,4 @@ def main() -> NoReturn:
         program = _libraries.GPU_FOLDER / "rankwise"
         folders = [*map(str, _libraries.gpu_search_path), os.environ.get("LD_LIBRARY_PATH", "")]
         os.environ["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, folders))
-    os.execv(program, [program, *sys.argv[1:]])
+    os.execv(program, [str(program), *sys.argv[1:]])

@@ -27,7 +27,7 @@ int CountOpenFiles(const std::string& containing) {
     std::error_code gone;
     if (std::filesystem::read_symlink(entry, gone).string().find(containing) == std::string::npos)
       continue;
-    struct stat status {};
+    struct stat status{};
     if (containing == "rankwise" && stat(entry.path().c_str(), &status) == 0) {
       Expect((status.st_mode & 0777) == 0600 && status.st_nlink == 0, "shared memory is private");
     }

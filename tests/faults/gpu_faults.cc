@@ -138,9 +138,7 @@ const bool kGpuFaultsAdded = Register({
      .variables = {{"SIMULATED_GPU_FAIL", "ncclAllReduce:2:2@3"}}},
     {.name = "NcclStartThatSticks",
      .settings = kGpu,
-     .program = InJob([](const Stage& s) {
-       s.job.NewGroup("g", {0, 1, 2, 3}, {.timeout = 1s});
-     }),
+     .program = InJob([](const Stage& s) { s.job.NewGroup("g", {0, 1, 2, 3}, {.timeout = 1s}); }),
      .printed = {"timed out after", "NewGroup(\"g\"", "ending the job"},
      .variables = {{"SIMULATED_GPU_FAIL", "ncclCommInitRankConfig:2:hang@3"}}},
     {.name = "NcclDestroyThatSticks",

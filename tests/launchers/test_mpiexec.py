@@ -6,7 +6,15 @@ MPICH and INTEL_MPI name their folders, and MPICH_BUILD a build of Rankwise agai
 import os
 
 import pytest
-from starting import EXAMPLES, PRIVATE_HOST, SUM, assert_one_job_trained, assert_sums, on_hosts, shell
+from starting import (
+    EXAMPLES,
+    PRIVATE_HOST,
+    SUM,
+    assert_one_job_trained,
+    assert_sums,
+    on_hosts,
+    shell,
+)
 
 # Hydra calls this in place of ssh.
 REMOTE_SHELL = """#!/bin/sh
@@ -47,6 +55,8 @@ def test_a_launcher_that_tells_no_size_is_an_error(tmp_path):
 @pytest.mark.parametrize("option", ["", "-pmi-port"])
 def test_a_build_against_mpich_uses_it(tmp_path, option):
     bench = "$MPICH_BUILD/bin/rankwise bench all -e 300K -f 30 --seconds 0"
-    script = f"RANKWISE_SHARED_MEMORY=0 RANKWISE_TRANSPORT=mpi $MPICH/bin/mpiexec {option} -n 2 {bench}"
+    script = (
+        f"RANKWISE_SHARED_MEMORY=0 RANKWISE_TRANSPORT=mpi $MPICH/bin/mpiexec {option} -n 2 {bench}"
+    )
     output = shell(script, tmp_path, within=PRIVATE_HOST)
     assert "2 ranks on 1 host(s), on CPU, beside MPICH" in output and "wrong elements: 0" in output

@@ -3,7 +3,15 @@
 import stat
 
 import pytest
-from starting import EXAMPLES, PRIVATE_HOST, assert_one_job_trained, assert_sums, on_hosts, python, shell
+from starting import (
+    EXAMPLES,
+    PRIVATE_HOST,
+    assert_one_job_trained,
+    assert_sums,
+    on_hosts,
+    python,
+    shell,
+)
 
 
 @pytest.mark.parametrize("example", EXAMPLES)
@@ -101,5 +109,3 @@ os._exit(0)
         assert "started" in output and "timed out" not in output
     else:
         assert "timed out after 2." in output and "not arrived, or frozen: rank 1" in output
-
-

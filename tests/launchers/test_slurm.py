@@ -4,7 +4,6 @@ import pytest
 from conftest import ROOT
 from starting import EXAMPLES, SUM, assert_one_job_trained, assert_sums, shell
 
-
 SAVES_ON_SIGTERM = """
 import pathlib, signal, time, rankwise
 stop = []
@@ -56,7 +55,11 @@ def test_variables_within_lone_tasks_form_one_job(tmp_path):
 
 @pytest.mark.parametrize(
     ("nodes", "start"),
-    [(1, "rankwise run --grace 30"), (2, "srun rankwise run --grace 30"), (2, "rankwise run --grace 30")],
+    [
+        (1, "rankwise run --grace 30"),
+        (2, "srun rankwise run --grace 30"),
+        (2, "rankwise run --grace 30"),
+    ],
 )
 def test_ranks_save_after_scancel(tmp_path, nodes, start):
     """Slurm takes the end of the batch script for the end of the job, hence the exec."""

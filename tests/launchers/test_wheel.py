@@ -52,7 +52,9 @@ def test_it_runs_ranks_with_no_other_library(home):
 
 
 def test_it_trains_on_two_ranks(home):
-    script = 'full/bin/rankwise run -n 2 full/bin/python "$ROOT/examples/pytorch/train.py" --epochs 1'
+    script = (
+        'full/bin/rankwise run -n 2 full/bin/python "$ROOT/examples/pytorch/train.py" --epochs 1'
+    )
     assert_one_job_trained(on_bare_host(script, home), 2)
 
 

@@ -55,7 +55,7 @@ std::string SecretInHome() {
   const std::string path = Variable("HOME") + "/.config/rankwise/secret";
   if (access(path.c_str(), F_OK) != 0) MakeSecretFile(path);
   std::ifstream file(path);
-  struct stat facts {};
+  struct stat facts{};
   if (!file || stat(path.c_str(), &facts) != 0)
     ThrowNoSecret(fmt::format("{} cannot be read: {}", path, std::strerror(errno)));
   if ((facts.st_mode & (S_IRWXG | S_IRWXO)) != 0)

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
+from torch._C import _distributed_c10d as c10d
 
 import rankwise
 from rankwise import _core, context
@@ -28,7 +29,7 @@ def launcher_connects(size: int) -> bool:
 
 
 def join(
-    timeout: timedelta | None, rank: int = -1, size: int = -1, store: dist.Store | None = None
+    timeout: timedelta | None, rank: int = -1, size: int = -1, store: c10d.Store | None = None
 ) -> rankwise.Job:
     """The program's Job, or else a new one, and makes its GPU PyTorch's current one.
 
