@@ -343,8 +343,8 @@ def test_ending(results, name):
     assert "Segmentation" not in result.stdout and "terminate called" not in result.stdout
 
 
-def test_torchrun_is_told_how_to_launch(launch):
+def test_a_launcher_that_gives_no_address_is_an_error(launch):
     torchrun = {"TORCHELASTIC_RUN_ID": "none", "RANK": "1", "WORLD_SIZE": "2", "LOCAL_RANK": "1"}
     result = launch("import rankwise; rankwise.Job()", env=torchrun, launcher=None, check=False)
     assert result.returncode == 1
-    assert re.search("rankwise.RuntimeError: .*torchrun.*`mpirun -n 2`", result.stdout)
+    assert re.search("rankwise.RuntimeError: .*torchrun.*Set MASTER_ADDR", result.stdout)
