@@ -3,10 +3,12 @@
 #include <sys/utsname.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <utility>
 #include <vector>
 
+#include "context/launcher_notes.h"
 #include "context/log.h"
 #include "context/option_text.h"
 
@@ -31,16 +33,16 @@ struct Convention {
 constexpr std::string_view kSrun = "srun";
 constexpr std::string_view kPlainVariables = "RANK and WORLD_SIZE";
 
-// Innermost first: mpirun and torchrun are often started through srun.
+// Innermost first: torchrun is often started through mpirun, and both through srun.
 // clang-format off
 constexpr Convention kConventions[] = {
+    {"torchrun", "TORCHELASTIC_RUN_ID", "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE",
+     Protocol::kNone, {"TORCHELASTIC_RUN_ID", "MASTER_PORT"}},
     {"rankwise run", kLaunchVariable, "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE",
      Protocol::kNone, {kLaunchVariable, ""}},
     {"mpirun", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE",
      "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE",
      Protocol::kPmix, {"PMIX_NAMESPACE", ""}},
-    {"torchrun", "TORCHELASTIC_RUN_ID", "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE",
-     Protocol::kNone, {"TORCHELASTIC_RUN_ID", "MASTER_PORT"}},
     {"Hydra's mpiexec", "MPI_LOCALRANKID", "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID",
      "MPI_LOCALNRANKS", Protocol::kPmi, {"", ""}},
     {"Hydra's mpiexec -pmi-port", "PMI_PORT", "PMI_ID", "", "MPI_LOCALRANKID", "MPI_LOCALNRANKS",
@@ -112,11 +114,17 @@ std::optional<Launcher> FindLauncher() {
   }
   if (launchers.empty()) return Launcher{"a rank", Protocol::kNone, 0, 1, local_rank, 1, ""};
 
-  // A lone task, or each of srun's tasks, may start several ranks and tell them by the variables.
+  // A lone task may be what starts the ranks. But one that srun's tasks each start is on its own,
+  // as it is for MPI.
+  const auto of_many = std::ranges::find_if(launchers, [](const Launcher& launcher) {
+    return launcher.size != 1 && launcher.size && launcher.name != kSrun;
+  });
   const Launcher& first = launchers.front();
+  if (first.size == 1 && of_many != launchers.end()) return *of_many;
+  // Each of srun's tasks may start several ranks, and tell them by the variables.
   const Launcher& last = launchers.back();
-  const bool may_start_ranks = first.size == 1 || first.name == kSrun;
-  return may_start_ranks && last.name == kPlainVariables && last.size > first.size ? last : first;
+  return first.name == kSrun && last.name == kPlainVariables && last.size > first.size ? last
+                                                                                       : first;
 }
 
 void RefuseUnreadablePlace() {
@@ -127,7 +135,13 @@ void RefuseUnreadablePlace() {
 }
 
 void TakeLaunchedPlace() {
-  std::string taken;
+  // The launcher would take a subprocess's notes for those of its rank.
+  const std::string notes = fmt::format("[{}]", Variable(kNotePipeVariable));
+  if (const std::string earlier = Variable(kTakenVariable);
+      !earlier.starts_with(ThisProcess()) && earlier.find(notes) != std::string::npos) {
+    unsetenv(kNotePipeVariable);
+  }
+  std::string taken = notes;
   for (const Launcher& launcher : ReadAll()) taken += PlaceOf(launcher);
   const std::optional<Launcher> own = FindLauncher();
   if (!own || taken.find(PlaceOf(*own)) == std::string::npos) return;

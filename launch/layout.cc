@@ -140,9 +140,16 @@ Layout WholeJob(const RunOptions& options) {
 }  // namespace
 
 Layout ChooseLayout(const RunOptions& options) {
-  std::optional<internal::Launcher> srun = internal::FindLauncher();
-  if (srun && (srun->name != "srun" || srun->size == 1)) srun.reset();
-  return srun || options.nodes > 1 ? ShareOfJob(options, srun) : WholeJob(options);
+  const std::optional<internal::Launcher> outer = internal::FindLauncher();
+  const bool one_of_many = outer && outer->size > 1 && options.nodes != 1;
+  if (one_of_many && outer->name == "srun") return ShareOfJob(options, outer);
+  if (one_of_many && !options.nodes) {
+    Throw<ValueError>(
+        "this `rankwise run` is number {0} of {1} by {2}. For one job, give it --nnodes {1} "
+        "--node-rank {0}. For a job of its own, give it --nnodes 1",
+        outer->rank, *outer->size, outer->name);
+  }
+  return options.nodes > 1 ? ShareOfJob(options, std::nullopt) : WholeJob(options);
 }
 
 std::optional<int> AllocatedRanks() {

@@ -9,6 +9,7 @@
 #include "launch/info.h"
 #include "launch/inspect.h"
 #include "launch/keeper.h"
+#include "launch/posix.h"
 #include "launch/protocol.h"
 #include "launch/run.h"
 
@@ -134,6 +135,8 @@ int Main(Arguments arguments) {
   AddBenchCommand(app);
   try {
     if (arguments.size() == 1 && arguments.front() == kKeeperArgument) return KeepRankUnderMpirun();
+    if (arguments.size() > 1 && arguments.front() == kShieldArgument)
+      return Execute({arguments.begin() + 1, arguments.end()}, SIGTERM);
     if (arguments.empty()) throw CLI::CallForHelp();
     app.parse(Arguments(arguments.rbegin(), arguments.rend()));
     return EXIT_SUCCESS;

@@ -9,6 +9,7 @@
 
 #include "context/log.h"
 #include "launch/posix.h"
+#include "parallel/transport/socket/handshake.h"
 
 namespace rankwise::launch {
 namespace {
@@ -24,10 +25,8 @@ constexpr size_t kRankDigits = 7;
 std::string PlanVariable(size_t part) { return fmt::format("OMPI_RANKWISE_PLAN_{}", part); }
 
 std::string ToHex(std::string_view bytes) {
-  constexpr std::string_view kDigits = "0123456789abcdef";
-  std::string hex;
-  for (const unsigned char byte : bytes) hex += {kDigits[byte / 16], kDigits[byte % 16]};
-  return hex;
+  return internal::sockets::Hex(
+      {reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size()});
 }
 
 // Stops at the first other character.

@@ -13,6 +13,8 @@ namespace rankwise::launch {
 
 // The argument that makes the command a keeper.
 inline constexpr std::string_view kKeeperArgument = "keep-rank";
+// The argument that makes it become the command that follows, with SIGTERM blocked.
+inline constexpr std::string_view kShieldArgument = "block-sigterm";
 
 struct Plan {
   std::string token;  // Marks this launch's reports.

@@ -12,7 +12,6 @@
 #include "launch/attempt.h"
 #include "launch/layout.h"
 #include "launch/text.h"
-#include "parallel/job/meeting/secret.h"
 #include "parallel/transport/socket/handshake.h"
 
 namespace rankwise::launch {
@@ -58,8 +57,15 @@ std::vector<std::string> Variables(const RunOptions& options, const Layout& layo
     if (equals != nullptr && IsForwarded({*entry, equals})) variables.emplace_back(*entry);
   }
   variables.insert(variables.end(), layout.variables.begin(), layout.variables.end());
-  // For ranks that cannot load MPI. Launchers on several hosts could not agree on one.
-  if (!layout.mpirun.empty() && internal::GivenSecret().empty()) {
+  // For ranks that cannot load MPI. It travels with the plan, so it is not the user's lasting one.
+  if (!layout.mpirun.empty()) {
+    std::erase_if(variables, [](const std::string& variable) {
+      if (!internal::Folded(variable).starts_with(internal::Folded(internal::kSecretVariable) +
+                                                  '='))
+        return false;
+      unsetenv(variable.substr(0, variable.find('=')).c_str());
+      return true;
+    });
     variables.push_back(
         fmt::format("{}={}", internal::kSecretVariable, internal::sockets::RandomText(32)));
   }
@@ -101,18 +107,15 @@ int Run(const RunOptions& options) {
                .variables = Variables(options, layout),
                .command = options.command};
   const Seconds grace = GraceOf(plan.variables);
-  const size_t lasting_variables = plan.variables.size();
+  if (layout.mpirun.empty())
+    plan.variables.push_back(fmt::format("{}={}", internal::kLaunchVariable, layout.job_id));
+  plan.variables.emplace_back();
   const off_t start_of_input = lseek(STDIN_FILENO, 0, SEEK_CUR);  // Negative unless it is a file.
 
   RankOutput output(layout, options.tag_output, options.log_folder);
   SignalQueue signals = Attempt::QueueSignals();
   for (int restarts = 0;; ++restarts) {
-    plan.variables.resize(lasting_variables);
-    plan.variables.push_back(fmt::format("RESTART_COUNT={}", restarts));
-    if (layout.mpirun.empty()) {
-      plan.variables.push_back(
-          fmt::format("{}={}.{}", internal::kLaunchVariable, layout.job_id, restarts));
-    }
+    plan.variables.back() = fmt::format("RESTART_COUNT={}", restarts);
     const Attempt::Outcome outcome = Attempt(layout, plan, grace, signals, output).Finish();
     if (outcome.interrupted_by != 0) DieOf(outcome.interrupted_by);
     if (outcome.status == 0) return output.lost_any() ? EXIT_FAILURE : EXIT_SUCCESS;

@@ -3,17 +3,35 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <filesystem>
 #include <thread>
 
 #include "launch/keeper.h"
 
 namespace rankwise::launch {
+namespace {
+
+// Has mpirun start its daemons on other hosts through this command, which blocks SIGTERM for them.
+void ShieldDaemons() {
+  const std::string self = std::filesystem::read_symlink("/proc/self/exe");
+  if (self.find(' ') != std::string::npos) return;  // mpirun would split it there.
+  const std::string agent = self + ' ' + std::string(kShieldArgument);
+  setenv("OMPI_MCA_orte_launch_agent", (agent + " orted").c_str(), /*replace=*/0);
+  setenv("PRTE_MCA_prte_launch_agent", (agent + " prted").c_str(), /*replace=*/0);
+}
+
+}  // namespace
 
 Starter::Starter(const Layout& layout, const Plan& plan, const Descriptor& reports,
                  const Descriptor& input)
     : is_mpirun_(!layout.mpirun.empty()) {
   const auto start = [&](bool reads_input, const std::function<int()>& body) {
     children_.push_back(Fork(kEndOrder, [&] {
+      // The ranks must not take an outer launcher for theirs.
+      for (const char* name : {internal::kLaunchVariable, "TORCHELASTIC_RUN_ID", "RANK",
+                               "OMPI_COMM_WORLD_SIZE", "PMI_SIZE"}) {
+        unsetenv(name);
+      }
       dup2(reports.get(), STDOUT_FILENO);
       dup2(reports.get(), STDERR_FILENO);
       if (input.get() >= 0) dup2(input.get(), STDIN_FILENO);
@@ -24,15 +42,10 @@ Starter::Starter(const Layout& layout, const Plan& plan, const Descriptor& repor
   if (is_mpirun_) {
     start(/*reads_input=*/true, [&] {
       ExportPlan(plan);
-      unsetenv(internal::kLaunchVariable);
+      if (!internal::Variable("SLURM_JOB_ID").empty()) ShieldDaemons();
       std::signal(SIGPIPE, SIG_IGN);  // Should this process be killed, mpirun must still clean up.
       std::signal(kEndOrder, SIG_DFL);
       // Slurm sends SIGTERM to every process of a job, and mpirun would kill the ranks at once.
-      // So would its daemons on the other hosts.
-      if (!internal::Variable("SLURM_JOB_ID").empty()) {
-        setenv("OMPI_MCA_orte_launch_agent", "env --block-signal=TERM orted", /*replace=*/0);
-        setenv("PRTE_MCA_prte_launch_agent", "env --block-signal=TERM prted", /*replace=*/0);
-      }
       return Execute(layout.mpirun, /*blocked_signal=*/SIGTERM);
     });
     return;

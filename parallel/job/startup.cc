@@ -211,6 +211,8 @@ Startup ConnectAndMeet(const JobOptions& options, const Connector& adopt) {
     throw;
   }
 
+  if (transport) transport->NoteStarted();
+
   identity.rank = startup.devices.rank();
   identity.size = startup.devices.size();
   identity.device_id = startup.devices.placement(identity.rank).device_id;

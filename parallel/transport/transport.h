@@ -63,6 +63,10 @@ class Transport {
   // The ranks whose connection has broken. Silence never puts a rank on this list.
   virtual std::vector<int> LostPeers() const = 0;
 
+  // Until start-up calls this, a peer that the network gives no way to is lost, since a setting is
+  // likely to be wrong. From then on it is taken for an outage, which calls may wait out.
+  virtual void NoteStarted() {}
+
   // Moves notices and discarded messages. It throws nothing.
   virtual void Progress() = 0;
 

@@ -49,6 +49,15 @@ TEST(Launcher, LetsATaskStartRanksOfItsOwn) {
             "srun 3/4 local ?/? without MPI");
 }
 
+TEST(Launcher, LooksPastALoneTaskAndPastAnOuterMpirun) {
+  EXPECT_EQ(Detect({"RW_LAUNCH=x", "RANK=0", "WORLD_SIZE=1", "OMPI_COMM_WORLD_RANK=1",
+                    "OMPI_COMM_WORLD_SIZE=2"}),
+            "mpirun 1/2 local ?/?");
+  EXPECT_EQ(Detect({"TORCHELASTIC_RUN_ID=x", "RANK=5", "WORLD_SIZE=8", "OMPI_COMM_WORLD_RANK=1",
+                    "OMPI_COMM_WORLD_SIZE=2"}),
+            "torchrun 5/8 local ?/? without MPI");
+}
+
 TEST(Launcher, MakesARanksSubprocessAWorldOfOne) {
   const std::string taken = "RW_PLACES_TAKEN=1:[RANK and WORLD_SIZE 5 1/2]";
   EXPECT_EQ(Detect({taken, "RANK=1", "WORLD_SIZE=2", "LOCAL_RANK=1", "MASTER_PORT=5"}),

@@ -54,6 +54,14 @@ TEST(Hosts, AllGetTheSameDevicesAndFabricSettings) {
          0, {"0 2,3 tcp node1\n", "1 2,3 tcp node1\n"});
 }
 
+TEST(Hosts, TheUsersSecretStaysAtHome) {
+  const Result result =
+      Complete(OnHosts(Launch({"--hosts", "node1:1"}) + Shell("env | grep -i secret=")),
+               {{"rankwise_secret", "lasting"}});
+  Expect(result, 0, {"RANKWISE_SECRET=[0-9a-f]{64}"});
+  EXPECT_THAT(result.output, Not(HasSubstr("lasting")));
+}
+
 // Open MPI 5's own launcher sometimes never ends after this.
 TEST(Hosts, EndsAfterARankIsKilled) {
   Expect(Complete(OnHosts(Launch({"--hosts", "node1:2,node2:2", kRank, "kill", "3"}))), 137,

@@ -46,6 +46,21 @@ TEST(Usage, StartsRanksItselfWhereThereIsNoMpirun) {
          {"--nnodes` on each host"});
 }
 
+TEST(Run, AsksHowItBelongsWithOtherLaunchers) {
+  const Variables second_of_two = {{"RANK", "1"}, {"WORLD_SIZE", "2"}};
+  Expect(Complete(Launch({"-n", "1", "true"}), second_of_two), 2, {"--nnodes 2 --node-rank 1"});
+  Expect(Complete(Launch({"-n", "1", "--nnodes", "1", kRank, "nothing", "0"}), second_of_two), 0,
+         {"rank 0: sum 1"});
+}
+
+TEST(Mpirun, RanksThatDisagreeOnTheTransportAreAllTold) {
+  const char* script =
+      R"([ $RANK = 0 ] && t=mpi || t=sockets; RANKWISE_TRANSPORT=$t exec "$0" nothing 0)";
+  const Result result = Complete(Launch({"-n", "2"}) + Shell(script) + Words{kRank});
+  Expect(result, 1, {"transport asks for MPI"});
+  EXPECT_THAT(result.output, Not(HasSubstr("timed out")));
+}
+
 TEST(Run, SetsTheMastersAddressUnlessTheUserHas) {
   const Words show = Launch({"-n", "1"}) + Shell("echo $MASTER_ADDR:$MASTER_PORT");
   Expect(Complete(show), 0, {"^127.0.0.1:[0-9]+\n$"});

@@ -74,6 +74,28 @@ if __name__ == "__main__":
     assert shell(python(tmp_path, program), tmp_path, within=PRIVATE_HOST).count("all ways") == 3
 
 
+def test_a_new_store_gives_new_peers_though_rank_and_size_are_the_same(tmp_path):
+    program = """
+import torch, torch.distributed as dist, torch.multiprocessing as mp, rankwise.torch
+
+def run(index):
+    for backend, partners in [("rankwise", [1, 0, 3, 2]), ("gloo", [3, 2, 1, 0]), ("rankwise", [1, 0, 3, 2])] * 2:
+        run.turn = getattr(run, "turn", 0) + 1
+        store = dist.FileStore(f"{run.turn} {min(index, partners[index])}", 2)
+        dist.init_process_group(backend, rank=index % 2, world_size=2, store=store)
+        for group in [dist.new_group(backend="rankwise") for _ in range(2)]:
+            members = torch.tensor([1 << index])
+            dist.all_reduce(members, group=group)
+            assert members == (1 << index) + (1 << partners[index])
+        dist.destroy_process_group()
+    print("right peers")
+
+if __name__ == "__main__":
+    mp.spawn(run, nprocs=4)
+"""
+    assert shell(python(tmp_path, program), tmp_path, within=PRIVATE_HOST).count("right peers") == 4
+
+
 def test_a_restart_by_torchrun_meets_anew_in_the_same_store(tmp_path):
     program = """
 import os, time, torch, torch.distributed as dist, rankwise.torch

@@ -98,7 +98,7 @@ def test_hosts_that_have_only_ipv6(tmp_path):
 @pytest.mark.parametrize(
     ("setting", "text"),
     [
-        ("RANKWISE_SECRET=of-$NODE RANKWISE_TIMEOUT=3", "it has another secret"),
+        ("RANKWISE_SECRET=of-$NODE RANKWISE_TIMEOUT=7", "it has another secret"),
         ("HOME=/dev/null", "need a secret"),
         ("RANKWISE_NETWORK_INTERFACE=ib0", "leaves none of the interfaces of node"),
         ("RANKWISE_NETWORK_INTERFACE=lo", "cannot reach rank"),
@@ -131,3 +131,49 @@ def test_one_launcher_on_each_host_forms_one_job_and_restarts_it(tmp_path):
     output = shell(f"{launcher} sh -c '{rank}' $RANK_PROGRAM", tmp_path, within=on_hosts(2))
     assert_sums(output, 4)
     assert "rank 3 on node2 failed first: it was killed" in output
+
+
+def test_a_launcher_that_is_a_restart_behind_catches_up(tmp_path):
+    launcher = "rankwise run -n 2 --nnodes 2 --node-rank $NODE --master-addr node1 --max-restarts 1"
+    rank = '[ $RANK$RESTART_COUNT != 10 ] && exec "$0" nothing 0'
+    output = shell(f"{launcher} sh -c '{rank}' $RANK_PROGRAM", tmp_path, within=on_hosts(2))
+    assert_sums(output, 2)
+    assert "the launcher of rank 1 has restarted the job" in output
+
+
+def test_a_first_send_outlasts_an_outage(tmp_path):
+    program = """
+import subprocess, time, numpy, rankwise
+with rankwise.Job() as job:
+    value = numpy.array([job.rank])
+    job.world.barrier()
+    time.sleep(0.5)
+    if job.rank == 1:  # Of 6 ranks, these two have had no need to connect.
+        subprocess.run("ip link set eth0 down", shell=True, check=True)
+        work = job.world.send_async(value, peer=4)
+        time.sleep(1)
+        subprocess.run("ip link set eth0 up", shell=True, check=True)
+        work.wait()
+    if job.rank == 4:
+        job.world.recv(value, peer=1)
+        print("got", value[0])
+"""
+    script = f"{ACROSS_HOSTS} WORLD_SIZE=6 {python(tmp_path, program)}"
+    assert "got 1" in shell(script, tmp_path, within=on_hosts(6))
+
+
+def test_a_subprocess_does_not_use_up_the_grace(tmp_path):
+    program = """
+import os, subprocess, time, rankwise
+with rankwise.Job() as job:
+    if job.rank == 1:
+        subprocess.run([os.environ["RANK_PROGRAM"], "nothing", "0"], check=True)
+        time.sleep(6)
+    job.world.barrier()
+    if job.rank == 1:
+        os.kill(os.getpid(), 9)
+    time.sleep(1.5)
+    print("rank 0 has saved")
+"""
+    script = f"rankwise run --no-mpirun -n 2 --grace 5 {python(tmp_path, program)}"
+    assert "rank 0 has saved" in shell(script, tmp_path, status=137)

@@ -90,6 +90,8 @@ TEST(Sockets, PassOverAddressesThatLeadElsewhere) {
   const Rank other_job = MakeRank(0, 3, "secret", "another job");
   Address address = {.local = "rankwise-test-of-nobody",
                      .endpoints = other_job->maker().Listen({"127.0.0.1"}, 0)};
+  const Rank other_secret = MakeRank(0, 3, "another secret");
+  address.endpoints.push_back(other_secret->maker().Listen({"127.0.0.1"}, 0).at(0));
   for (const int rank : {2, 0}) address.endpoints.push_back(ranks.addresses.at(rank).endpoints[0]);
   ranks[1]->SetAddresses({{0, address}});
   ExpectToTalk(ranks);

@@ -4,6 +4,7 @@
 
 #include "context/context_internal.h"
 #include "context/log.h"
+#include "context/option_text.h"
 #include "parallel/job/meeting/connect_sockets.h"
 #include "parallel/job/meeting/socket_meeting.h"
 #include "parallel/job/meeting/store_meeting.h"
@@ -57,17 +58,30 @@ void RefuseDemandForMpi(std::string_view why) {
     Throw<RuntimeError>("the option transport asks for MPI, but {}", why);
 }
 
-Links MeetAt(const MeetingPoint& point, int rank, int size, Seconds timeout) {
-  SocketMeeting meeting(point, rank, size, timeout);
-  return {ConnectSockets(meeting, rank), nullptr};
+// Each host's `rankwise run` counts its own restarts, and one may be ahead. Ranks of an earlier
+// attempt then fail, so that their launcher catches up, while the others meet again.
+Links MeetAt(const MeetingPoint& point, int rank, int size, Seconds timeout, int64_t attempt = 0) {
+  for (;;) {
+    SocketMeeting meeting(point, rank, size, timeout);
+    std::vector<int64_t> attempts;
+    for (const std::string& text : meeting.Gather(std::to_string(attempt)))
+      attempts.push_back(ParseInteger(text).value_or(0));
+    const auto [earliest, latest] = std::ranges::minmax_element(attempts);
+    if (*earliest == *latest) return {ConnectSockets(meeting, rank), nullptr};
+    if (attempt < *latest)
+      Throw<PeerError>("the launcher of rank {} has restarted the job", latest - attempts.begin());
+  }
+}
+
+bool IsOneOfMany(const std::optional<Launcher>& launcher) {
+  return launcher && (launcher->size > 1 || launcher->rank > 0);
 }
 
 }  // namespace
 
 bool MeetsThroughMpi(const std::optional<Launcher>& launcher) {
-  const bool one_of_many = launcher && launcher->size.value_or(1) > 1;
   // An MPI that does not know the launcher has made each process a world of its own.
-  if (mpi::IsRunning()) return !one_of_many || mpi::WorldSize() > 1;
+  if (mpi::IsRunning()) return !IsOneOfMany(launcher) || mpi::WorldSize() > 1;
   if (!launcher || mpi::HasEnded()) return false;
   // Under mpirun even one rank starts MPI, so that a program behaves alike at any size.
   if (launcher->size == 1 && launcher->name != "mpirun") return false;
@@ -78,21 +92,28 @@ Links ConnectThroughMpi(const Connector& adopt, const std::optional<Launcher>& l
   const bool starts_mpi = !adopt && !mpi::IsRunning();
   const std::shared_ptr<Transport> link = adopt ? adopt() : mpi::ConnectWorld();
   const Transport::Position position = link->position();
-  if (starts_mpi && position.size == 1 && launcher->size > 1) {
+  if (starts_mpi && position.size == 1 && IsOneOfMany(launcher)) {
     link->Disconnect();
     Throw<RuntimeError>(
-        "this is rank {} of {} by {}, which {} does not know, so each process would train alone. "
+        "this is rank {} by {}, which {} does not know, so each process would train alone. "
         "Use that MPI's own launcher, or `rankwise run`",
-        launcher->rank, *launcher->size, launcher->name, mpi::LibraryVersion());
+        launcher->rank, launcher->name, mpi::LibraryVersion());
   }
   if (starts_mpi) PlanSequel(*link);
   if (position.size == 1) return {link, link};
-  // The monitor and the lanes use the transport from threads of their own.
-  const std::vector<std::string> wishes = AllGatherTexts(
-      link.get(), mpi::AllowsAnyThread() ? GetContext().transport : std::string(kSocketTransport));
-  if (std::ranges::count(wishes, kSocketTransport) == 0) return {link, link};
+  // The monitor and the lanes use the transport from threads of their own. All ranks come to the
+  // same decision, or throw the same error.
+  const std::string option = GetContext().transport;
+  const bool needs_sockets = option == kSocketTransport || !mpi::AllowsAnyThread();
+  const std::string wishes = JoinLines(AllGatherTexts(
+      link.get(), std::string(needs_sockets ? "s" : "") + (option == kMpiTransport ? "m" : "")));
+  if (wishes.find('s') == std::string::npos) return {link, link};
   try {
-    RefuseDemandForMpi("another rank does not, or MPI was started without MPI_THREAD_MULTIPLE");
+    if (wishes.find('m') != std::string::npos) {
+      Throw<RuntimeError>(
+          "the option transport asks for MPI, but a rank asks for sockets, or its MPI was started "
+          "without MPI_THREAD_MULTIPLE");
+    }
     MpiMeeting meeting(*link);
     return {ConnectSockets(meeting, position.rank), link};
   } catch (const Error&) {
@@ -130,7 +151,9 @@ Links ConnectAsLaunched(const std::optional<Launcher>& launcher, Seconds timeout
         launcher->name);
   }
   CheckPlace(launcher->rank, *launcher->size, launcher->name);
-  return MeetAt(MeetingPoint::Of(*launcher, timeout), launcher->rank, *launcher->size, timeout);
+  const std::string attempt = launcher->name == "rankwise run" ? Variable("RESTART_COUNT") : "";
+  return MeetAt(MeetingPoint::Of(*launcher, timeout), launcher->rank, *launcher->size, timeout,
+                ParseInteger(attempt).value_or(0));
 }
 
 void Disconnect(const Links& links) {

@@ -22,12 +22,6 @@ void FillAtRandom(std::span<unsigned char> bytes) {
   randombytes_buf(bytes.data(), bytes.size());
 }
 
-std::string ToHex(std::span<const unsigned char> bytes) {
-  std::string hex(2 * bytes.size(), '\0');
-  sodium_bin2hex(hex.data(), hex.size() + 1, bytes.data(), bytes.size());
-  return hex;
-}
-
 // HMAC of the parts. A claim's and a verdict's differ in length, so neither passes for the other.
 template <class... Parts>
 Digest Proof(const Digest& key, const Parts&... parts) {
@@ -53,7 +47,7 @@ bool Same(const Digest& a, const Digest& b) { return crypto_verify_32(a.data(), 
 std::string RandomText(int bytes) {
   std::vector<unsigned char> random(bytes);
   FillAtRandom(random);
-  return ToHex(random);
+  return Hex(random);
 }
 
 Digest DigestOf(std::string_view text) {
@@ -64,7 +58,11 @@ Digest DigestOf(std::string_view text) {
   return digest;
 }
 
-std::string Hex(const Digest& digest) { return ToHex(digest); }
+std::string Hex(std::span<const unsigned char> bytes) {
+  std::string hex(2 * bytes.size(), '\0');
+  sodium_bin2hex(hex.data(), hex.size() + 1, bytes.data(), bytes.size());
+  return hex;
+}
 
 Greeting Greet(const Credentials& own) {
   Greeting greeting = {kProduct, kVersion, own.rank, own.job, {}};

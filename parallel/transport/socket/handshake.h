@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -18,7 +19,7 @@ using Digest = std::array<unsigned char, 32>;
 // That many random bytes, in hex.
 std::string RandomText(int bytes);
 Digest DigestOf(std::string_view text);
-std::string Hex(const Digest& digest);
+std::string Hex(std::span<const unsigned char> bytes);
 
 struct Credentials {
   Digest job;  // It is public, and tells a wrong address from a wrong secret.

@@ -267,6 +267,11 @@ std::vector<int> SocketTransport::LostPeers() const {
   return lost;
 }
 
+void SocketTransport::NoteStarted() {
+  const Lock lock(mutex_);
+  for (auto& [rank, address] : addresses_) address.outlasts_outages = true;
+}
+
 void SocketTransport::Progress() {
   const Clock::time_point limit = Clock::now() + kLongestTurn;
   for (bool moved = true; moved && Clock::now() < limit;) {
@@ -279,7 +284,10 @@ void SocketTransport::Progress() {
 // its peers send, since closing with bytes unread could make the kernel drop its own last ones.
 void SocketTransport::Disconnect() {
   constexpr auto kPeersGet = std::chrono::seconds(5);
-  if (LostPeers().empty()) AllGatherTexts(this, "");
+  try {
+    if (LostPeers().empty()) AllGatherTexts(this, "");
+  } catch (const PeerError&) {  // NOLINT(bugprone-empty-catch): No call needs that peer any more.
+  }
   Lock lock(mutex_);
   disconnected_ = true;
   for (auto& [rank, peer] : peers_) {

@@ -40,6 +40,7 @@ class SocketTransport final : public Transport,
   void Notify(int rank, std::string notice) override;
   std::vector<std::string> TakeNotices() override;
   std::vector<int> LostPeers() const override;
+  void NoteStarted() override;
   void Progress() override;
   void Disconnect() override;
 

@@ -33,7 +33,7 @@ def create(options: Any, pg_options: object) -> "ProcessGroup":
     is_default = not dist.is_initialized()
     rank = options.group_rank if is_default else dist.get_rank()
     size = options.group_size if is_default else dist.get_world_size()
-    if rankwise.Job.current() is None and options.group_size < size:
+    if _job.current() is None and options.group_size < size:
         raise rankwise.RuntimeError(
             "rankwise: all ranks must join the job before some make a group; make a rankwise.Job "
             "on every rank first"
@@ -41,11 +41,13 @@ def create(options: Any, pg_options: object) -> "ProcessGroup":
     # The options hold a copy of the timeout, which no longer tells whether the user gave it.
     helper = arguments_of("_new_process_group_helper", within=1) or {}
     timeout = helper.get("timeout", options.timeout)
-    job = rankwise.Job.current() if not is_default else None
+    job = _job.current() if not is_default else None
     job = job or _job.join(timeout, rank, size, options.store)
     _job.require_place(job, rank, size)
     channel = Channel(job, ranks or list(range(size)), timeout, _gpu_options(job, pg_options))
-    return ProcessGroup(channel, options.store)
+    group = ProcessGroup(channel, options.store)
+    _job.note_default_group(job, group if is_default else dist.group.WORLD)
+    return group
 
 
 def _gpu_options(job: rankwise.Job, pg_options: object) -> rankwise.GpuOptions | None:

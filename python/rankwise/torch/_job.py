@@ -18,6 +18,24 @@ BACKEND = "rankwise"
 class _OwnJob(rankwise.Job):
     """One that the program has not made itself."""
 
+    # If it met through a store, it serves only the default group that it was made for or under.
+    # Another store may join this process to other peers, even with the same rank and size.
+    has_store = False
+    default_group: object = None
+
+
+def current() -> rankwise.Job | None:
+    """The open job, unless its ranks are those of an earlier init_process_group()."""
+    found = rankwise.Job.current()
+    if not (isinstance(found, _OwnJob) and found.has_store):
+        return found
+    return found if dist.is_initialized() and dist.group.WORLD is found.default_group else None
+
+
+def note_default_group(job: rankwise.Job, group: object) -> None:
+    if isinstance(job, _OwnJob):
+        job.default_group = group
+
 
 def launcher_connects(size: int) -> bool:
     """Whether this process is a rank that needs no store. A negative size was not given."""
@@ -34,13 +52,17 @@ def join(
     """The program's Job, or else a new one, and makes its GPU PyTorch's current one.
 
     A job that is made here outlives destroy_process_group(), for the next init_process_group(),
-    unless that gives this process another place.
+    unless that gives a store to meet in.
     """
     place: dict[str, Any] = {}
     if store is not None and not launcher_connects(size):
         place = {"rank": rank, "size": size, "store": store}
     joined = rankwise.Job.current()
-    if place and isinstance(joined, _OwnJob) and (joined.rank, joined.size) != (rank, size):
+    if (
+        place
+        and isinstance(joined, _OwnJob)
+        and (joined.has_store or (joined.rank, joined.size) != (rank, size))
+    ):
         joined.close()
         joined = None
     wanted = _wanted_gpu()
@@ -51,6 +73,7 @@ def join(
             context.set_context(device_target="CPU")
         given = None if timeout is dist.default_pg_timeout else timeout
         joined = _OwnJob(host_only=True, timeout=given, **place)
+        joined.has_store = bool(place)
     if uses_cuda(joined):
         own = device()
         if wanted not in (None, own.index):

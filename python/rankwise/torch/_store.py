@@ -68,7 +68,8 @@ class _NoStore(c10d.Store):
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise rankwise.RuntimeError(
             "rankwise: this needs torch.distributed's store, and the ranks share no host. Set "
-            "MASTER_ADDR to rank 0's host and MASTER_PORT to a free port, for rank 0 to serve one"
+            "MASTER_ADDR to rank 0's host and MASTER_PORT to a free port, for rank 0 to serve one. "
+            "Under `rankwise run`, give it --master-port"
         )
 
     # The second names are those by which C++ looks for a method.
