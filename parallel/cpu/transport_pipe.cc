@@ -38,7 +38,7 @@ Pipe::Progress TransportPipe::Advance(const Transfer& transfer) {
     }
     matched_ = true;
   }
-  if (!data_->Done()) return Progress::kNone;
+  if (!data_->Done()) return data_->HasMoved() ? Progress::kSome : Progress::kNone;
   if (started_bytes_ == transfer.bytes) return Progress::kDone;
   StartData(transfer);
   return Progress::kSome;

@@ -27,6 +27,9 @@ class Request {
   // The message may be shorter than `bytes`.
   virtual void Receive(Route route, std::byte* data, int64_t bytes) = 0;
   virtual bool Done() = 0;
+  // Whether bytes have moved since this was last asked, if the transport can tell. A caller that
+  // sleeps between polls then should not, since the transport's buffers are soon full.
+  virtual bool HasMoved() { return false; }
 
   // Gives up, and returns whether the memory is free again. If it is not, the peer has a part to
   // play first, and this may be asked again. It throws nothing.

@@ -571,7 +571,7 @@ class Gpu(Case):
 
     def test_replays_are_watched(self):
         output = self.run_scenario("train", "graph", "stall", ranks=2, fails=True)
-        self.assertRegex(output, r"(?s)AllReduce\(sum, int32\[6\] on GPU, captured\).*rank 1")
+        self.assertRegex(output, r"(?s)AllReduce\(sum, int32\[6\] on GPU, replayed\).*rank 1")
 
     def test_nsight_would_see_the_ranges(self):
         listener = {"NVTX_INJECTION64_PATH": os.environ["NVTX_LISTENER"]}

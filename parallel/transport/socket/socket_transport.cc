@@ -76,6 +76,12 @@ class SocketTransport::SocketRequest final : public Request {
     return true;
   }
 
+  bool HasMoved() override {
+    const Lock lock(transport_->mutex_);
+    const size_t mark = send_ ? send_->rest.size() : receive_ ? receive_->bytes : mark_;
+    return std::exchange(mark_, mark) != mark;
+  }
+
   // A send goes on from a copy, so even a frozen peer cannot hold on to this rank's memory.
   bool Cancel() override {
     if (!send_ && !receive_) return true;
@@ -96,6 +102,7 @@ class SocketTransport::SocketRequest final : public Request {
   Peer* peer_ = nullptr;
   std::shared_ptr<Outgoing> send_;
   std::shared_ptr<Incoming> receive_;
+  size_t mark_ = 0;
 };
 
 SocketTransport::SocketTransport(const Credentials& credentials, const Position& position)
