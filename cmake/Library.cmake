@@ -42,6 +42,9 @@ rankwise_add_objects(rankwise_common)
 target_compile_definitions(rankwise_common PRIVATE RANKWISE_VERSION="${PROJECT_VERSION}"
                                                    RANKWISE_MPI_LIBRARY="${RANKWISE_MPI_LIBRARY}")
 target_include_directories(rankwise_common SYSTEM PRIVATE ${ASIO_INCLUDE_DIR})
+# Older releases of Asio do not see that Clang has C++20's coroutines.
+target_compile_definitions(rankwise_common PRIVATE ASIO_HAS_CO_AWAIT ASIO_HAS_STD_COROUTINE
+                                                   ASIO_NO_DEPRECATED)
 target_compile_options(rankwise_common PRIVATE -fopenmp-simd) # The pragma alone; no OpenMP runtime.
 if(RANKWISE_HAS_CUDA)
   rankwise_add_objects(rankwise_cuda rankwise_cuda_headers)

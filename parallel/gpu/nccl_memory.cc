@@ -63,7 +63,7 @@ std::optional<NcclMemory::Block> NcclMemory::TakeKept(int64_t bytes, Stream stre
   });
   if (found == kept_.end()) return std::nullopt;
   found->unused->Precede(stream);
-  const Block block = {found->data, found->bytes};
+  Block block = {found->data, found->bytes};
   kept_.erase(found);
   return block;
 }

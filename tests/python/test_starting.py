@@ -63,7 +63,7 @@ def test_two_jobs_on_one_host_stay_apart(tmp_path):
 @pytest.mark.parametrize(
     ("places", "texts"),
     [
-        ("0/3 1/3", ["rank 0 on", "not arrived, or frozen: rank 2"]),
+        ("0/3 1/3", ["timed out", "not arrived, or frozen: rank 2"]),
         ("1/2", ["rank 0 has not arrived", "on this host: Connection refused"]),
         ("0/2 0/2", ["another process on", "is waiting as rank 0"]),
         ("0/3 1/3 1/3", ["another process has joined as rank 1 already"]),

@@ -57,6 +57,9 @@ function(rankwise_test name)
   if(arg_HOSTS OR name MATCHES hosts) # Some tests call pretend-hosts themselves.
     list(APPEND arg_LABELS hosts)
   endif()
+  if(name MATCHES "fetch_content|python.(install|stand_in)|conformance_large_|^faults.*sockets")
+    list(APPEND arg_LABELS slow)
+  endif()
   add_test(NAME ${name} COMMAND ${launcher} ${program} ${arg_COMMAND})
   set_tests_properties(${name} PROPERTIES
                        ENVIRONMENT "${arg_ENVIRONMENT}" LABELS "${arg_LABELS}" TIMEOUT 300)

@@ -35,8 +35,10 @@ struct Loaded<kName, Result(Parameters...)> {
 };
 
 // Hides one of MPI's functions, within a namespace, behind an object that looks it up.
+// NOLINTBEGIN(bugprone-macro-parentheses): It declares the name.
 #define RW_LOAD_MPI(name) \
   inline constexpr ::rankwise::internal::mpi::Loaded<#name, decltype(::name)> name = {}
+// NOLINTEND(bugprone-macro-parentheses)
 
 RW_LOAD_MPI(MPI_Bcast);
 RW_LOAD_MPI(MPI_Cancel);

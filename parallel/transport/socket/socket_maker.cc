@@ -68,7 +68,7 @@ struct Handshake {
   void Close() {
     not_inherited.reset();
     asio::error_code ignored;
-    static_cast<void>(socket.close(ignored));
+    socket.close(ignored);
   }
 
   template <class Message>
@@ -229,7 +229,7 @@ class SocketMaker::Loop {
 
   void HandOver(int peer, Handshake& handshake) {
     asio::error_code ignored;  // A local socket has no such option.
-    static_cast<void>(handshake.socket.set_option(asio::ip::tcp::no_delay(true), ignored));
+    handshake.socket.set_option(asio::ip::tcp::no_delay(true), ignored);
     auto socket = std::make_unique<OwnedSocket>(handshake.socket.release());
     handshake.Close();
     connected_.insert(peer);
