@@ -130,8 +130,18 @@ std::optional<Launcher> FindLauncher() {
 void RefuseUnreadablePlace() {
   const std::string rank = Variable("RANK");
   const std::string size = Variable("WORLD_SIZE");
-  if (rank.empty() || size.empty() || Number("WORLD_SIZE") == 1) return;
-  Throw<ValueError>("RANK and WORLD_SIZE must be whole numbers, not \"{}\" and \"{}\"", rank, size);
+  if (Number("WORLD_SIZE") == 1) return;
+  if (!rank.empty() && !size.empty())
+    Throw<ValueError>("RANK and WORLD_SIZE must be whole numbers, not \"{}\" and \"{}\"", rank,
+                      size);
+  // A batch script sets all but the rank for its later steps, and may run lone programs before
+  // them.
+  const bool is_meant_as_rank = Number("LOCAL_RANK") || (!Variable("MASTER_ADDR").empty() &&
+                                                         Variable("SLURM_JOB_ID").empty());
+  if (Number("RANK") > 0 || (!size.empty() && is_meant_as_rank)) {
+    Throw<ValueError>("{} is set and {} is not. Set both to join a job, or neither to run alone",
+                      rank.empty() ? "WORLD_SIZE" : "RANK", rank.empty() ? "RANK" : "WORLD_SIZE");
+  }
 }
 
 void TakeLaunchedPlace() {

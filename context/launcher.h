@@ -31,7 +31,7 @@ struct Launcher {
 // only rank of a launcher of its own.
 std::optional<Launcher> FindLauncher();
 
-// Throws if RANK and WORLD_SIZE ask for several ranks, and FindLauncher() could not read them.
+// Where FindLauncher() has found nothing, throws if RANK or WORLD_SIZE asks for several ranks.
 void RefuseUnreadablePlace();
 
 // Says that this process is the rank that the environment describes.

@@ -33,11 +33,7 @@ SignalQueue Attempt::QueueSignals() {
 
 Attempt::Attempt(const Layout& layout, const Plan& plan, Seconds grace, SignalQueue& signals,
                  RankOutput& output)
-    : grace_(grace),
-      signals_(signals),
-      output_(output),
-      roster_(layout.first_rank, layout.ranks),
-      reader_(plan.token) {
+    : grace_(grace), signals_(signals), output_(output), roster_(layout), reader_(plan.token) {
   Pipe reports = MakePipe();
   // In sessions of their own the ranks do not get the terminal's Ctrl-C, but nor can they read
   // there.

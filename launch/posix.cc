@@ -133,8 +133,11 @@ int Execute(const std::vector<std::string>& command, int blocked_signal) {
   const int error = errno;
   const bool is_here = error == ENOENT && command[0].find('/') == std::string::npos &&
                        access(command[0].c_str(), X_OK) == 0;
-  internal::Log(internal::Message("cannot run \"{}\": {}{}", command[0], std::strerror(error),
-                                  is_here ? ". For the one in this folder, put ./ before it" : ""));
+  const char* hint = is_here ? ". For the one in this folder, put ./ before it" : "";
+  if (command[0].ends_with(".py") && access(command[0].c_str(), R_OK) == 0)
+    hint = ". For a script, put python before it";
+  internal::Log(
+      internal::Message("cannot run \"{}\": {}{}", command[0], std::strerror(error), hint));
   return error == ENOENT ? 127 : 126;
 }
 

@@ -71,9 +71,11 @@ std::optional<Roster::Verdict> Roster::Blame() const {
   std::string end = state.wait_status ? DescribeEnd(*state.wait_status) : "had to be killed";
   if (state.wait_status == 0) end += " without ending its Job";
   if (!state.cause.empty()) end += "\n  cause: " + Printable(state.cause);
-  return Verdict{fmt::format("rank {} on {} failed first: it {}",
-                             first_rank_ + (culprit - ranks_.data()), culprit->host, end),
-                 std::max(ShellStatus(state.wait_status.value_or(0)), EXIT_FAILURE)};
+  const bool is_victim = !is_whole_job_ && state.trouble == internal::Note::kPeerFailed;
+  return Verdict{
+      fmt::format("rank {} on {} failed {}: it {}", first_rank_ + (culprit - ranks_.data()),
+                  culprit->host, is_victim ? "because of another launcher's rank" : "first", end),
+      std::max(ShellStatus(state.wait_status.value_or(0)), EXIT_FAILURE)};
 }
 
 }  // namespace rankwise::launch

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "launch/layout.h"
 #include "launch/protocol.h"
 #include "launch/rank_state.h"
 
@@ -18,7 +19,10 @@ namespace rankwise::launch {
 // a peer comes after all others. No clocks are compared.
 class Roster {
  public:
-  Roster(int first_rank, int ranks) : first_rank_(first_rank), ranks_(ranks) {}
+  explicit Roster(const Layout& layout)
+      : first_rank_(layout.first_rank),
+        is_whole_job_(layout.ranks == layout.size),
+        ranks_(layout.ranks) {}
 
   void Record(const Report& report);
   // Later failures are the launcher's doing.
@@ -53,6 +57,7 @@ class Roster {
   bool IsSilent(const Rank& rank) const;
 
   const int first_rank_;
+  const bool is_whole_job_;
   std::map<std::string, Seconds> heard_at_;  // By host, and by RunningTime().
   std::optional<Seconds> all_started_at_;    // The pulse starts then.
   std::vector<Rank> ranks_;

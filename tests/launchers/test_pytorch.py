@@ -96,6 +96,15 @@ if __name__ == "__main__":
     assert shell(python(tmp_path, program), tmp_path, within=PRIVATE_HOST).count("right peers") == 4
 
 
+def test_the_contexts_timeout_bounds_pytorchs_own_store(tmp_path):
+    program = "import rankwise.torch, torch; torch.distributed.init_process_group('rankwise')"
+    script = (
+        f"RANK=0 WORLD_SIZE=2 MASTER_ADDR=localhost MASTER_PORT=29500 {python(tmp_path, program)}"
+    )
+    output = shell(script, tmp_path, within=PRIVATE_HOST, status=1, RANKWISE_TIMEOUT=1)
+    assert "1/2 clients joined" in output
+
+
 def test_a_restart_by_torchrun_meets_anew_in_the_same_store(tmp_path):
     program = """
 import os, time, torch, torch.distributed as dist, rankwise.torch

@@ -36,7 +36,9 @@ def test_examples_in_a_batch_job_take_its_tasks(tmp_path, example):
 @pytest.mark.parametrize("nodes", [1, 2])
 @pytest.mark.parametrize("mpi", ["none", "pmi2", "pmix"])
 def test_srun_with_any_mpi(tmp_path, mpi, nodes):
-    assert_sums(slurm(f"srun -N {nodes} -n 4 --mpi={mpi} {SUM}", tmp_path, nodes), 4)
+    assert_sums(
+        slurm(f"MASTER_ADDR=localhost srun -N {nodes} -n 4 --mpi={mpi} {SUM}", tmp_path, nodes), 4
+    )
 
 
 @pytest.mark.parametrize("nodes", [1, 2])

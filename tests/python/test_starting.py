@@ -27,7 +27,7 @@ class Folder:
 
     def get(self, key):
         path = pathlib.Path(key.replace("/", " "))
-        return path.read_bytes() if path.exists() else None
+        return path.read_bytes() if path.exists() else [None, b""][os.getpid() % 2]
 
 reverse = dict(rank=2 - int(os.environ["RANK"]), size=3, store=Folder())
 for place in [{{}}, reverse] * 10:
@@ -69,6 +69,8 @@ def test_two_jobs_on_one_host_stay_apart(tmp_path):
         ("0/3 1/3 1/3", ["another process has joined as rank 1 already"]),
         ("0/2 1/3", ["its job does not have 3 ranks"]),
         ("2/2", ["a job of 2 has no rank 2"]),
+        ("/2", ["WORLD_SIZE is set and RANK is not"]),
+        ("1/", ["RANK is set and WORLD_SIZE is not"]),
         ("first/2", ['must be whole numbers, not "first"']),
     ],
 )
@@ -88,6 +90,11 @@ def test_hosts_with_the_same_container_bridge_and_a_taken_port(tmp_path):
     assert_sums(shell(script, tmp_path, within=on_hosts(2)), 2)
 
 
+def test_rank_0_may_call_its_host_any_address(tmp_path):
+    script = f"{ACROSS_HOSTS} [ $NODE = 1 ] || MASTER_ADDR=0.0.0.0; {SUM}"
+    assert_sums(shell(script, tmp_path, within=on_hosts(2)), 2)
+
+
 def test_hosts_that_have_only_ipv6(tmp_path):
     script = f"""{ACROSS_HOSTS}
     ip address flush dev eth0 && ip address add fd00::$((NODE + 1))/64 dev eth0 nodad
@@ -99,6 +106,8 @@ def test_hosts_that_have_only_ipv6(tmp_path):
     ("setting", "text"),
     [
         ("RANKWISE_SECRET=of-$NODE RANKWISE_TIMEOUT=7", "it has another secret"),
+        ("MASTER_ADDR=node1:29500", "the port belongs in MASTER_PORT"),
+        ("MASTER_ADDR=head RANKWISE_TIMEOUT=2", "head must lead to node1"),
         ("HOME=/dev/null", "need a secret"),
         ("RANKWISE_NETWORK_INTERFACE=ib0", "leaves none of the interfaces of node"),
         ("RANKWISE_NETWORK_INTERFACE=lo", "cannot reach rank"),
@@ -131,6 +140,7 @@ def test_one_launcher_on_each_host_forms_one_job_and_restarts_it(tmp_path):
     output = shell(f"{launcher} sh -c '{rank}' $RANK_PROGRAM", tmp_path, within=on_hosts(2))
     assert_sums(output, 4)
     assert "rank 3 on node2 failed first: it was killed" in output
+    assert output.count("failed first") == 1
 
 
 def test_a_launcher_that_is_a_restart_behind_catches_up(tmp_path):

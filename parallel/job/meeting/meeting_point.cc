@@ -3,10 +3,13 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include <algorithm>
+
 #include "context/log.h"
 #include "context/option_text.h"
 #include "parallel/job/meeting/pmi.h"
 #include "parallel/job/meeting/secret.h"
+#include "parallel/transport/mpi/mpi_library.h"
 #include "parallel/transport/socket/handshake.h"
 #include "parallel/transport/socket/interfaces.h"
 
@@ -25,7 +28,11 @@ std::optional<uint16_t> MasterPort() {
 std::string MasterHost(const Launcher& launcher) {
   std::string host = Variable("MASTER_ADDR");
   if (host.starts_with('[') && host.ends_with(']')) return host.substr(1, host.size() - 2);
-  if (host.empty() && launcher.job_id.starts_with(Variable("SLURM_JOB_ID") + '.'))
+  if (std::ranges::count(host, ':') == 1)
+    Throw<ValueError>("MASTER_ADDR is \"{}\", but the port belongs in MASTER_PORT", host);
+  // Slurm knows better than an address that is left over from runs on one host.
+  if ((host.empty() || sockets::IsLoopback(host)) &&
+      launcher.job_id.starts_with(Variable("SLURM_JOB_ID") + '.'))
     return FirstSlurmHost(Variable("SLURM_STEP_NODELIST"));
   return host;
 }
@@ -65,11 +72,14 @@ MeetingPoint MeetingPoint::Of(const Launcher& launcher, Seconds timeout) {
   const std::string host = MasterHost(launcher);
   if (point.name.empty() && point.port) point.name = std::to_string(*point.port);
   if (point.name.empty() || (host.empty() && !one_host)) {
+    const bool lacks_mpi = mpi::Knows(launcher) && !mpi::Load();
     Throw<RuntimeError>(
-        "this is rank {} of {} by {}, which does not say where the other ranks are. Set "
-        "MASTER_ADDR "
-        "to rank 0's host and MASTER_PORT to a free port, or start the job with `rankwise run`",
-        launcher.rank, *launcher.size, launcher.name);
+        "this is rank {} of {} by {}, which does not say where the other ranks are{}. Set {}, or "
+        "start the job with `rankwise run`",
+        launcher.rank, *launcher.size, launcher.name,
+        lacks_mpi ? fmt::format(", since {} cannot be loaded", mpi::LibraryName()) : "",
+        host.empty() && !one_host ? "MASTER_ADDR to rank 0's host and MASTER_PORT to a free port"
+                                  : "MASTER_PORT to a free port");
   }
   if (one_host || sockets::IsLoopback(host)) return point;
   point.hosts = {host};

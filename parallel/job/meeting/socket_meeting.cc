@@ -60,8 +60,13 @@ std::string SocketMeeting::Lead(const std::string& own) {
   std::vector<int> missing(size_ - 1);
   std::iota(missing.begin(), missing.end(), 1);
   const auto details = [&] {
-    const bool may_be_misled = point_.hosts.empty() && point_.port;
-    return DescribeMissing(missing) + (may_be_misled ? "\n  only this host's ranks can join" : "");
+    if (!point_.hosts.empty()) {
+      return fmt::format("{}\n  they need rank 0's secret and size, and {} must lead to {}",
+                         DescribeMissing(missing), point_.hosts.front(), HostName());
+    }
+    const bool is_by_address = sockets::IsLoopback(Variable("MASTER_ADDR"));
+    return DescribeMissing(missing) +
+           (is_by_address ? "\n  with this MASTER_ADDR, only this host's ranks can join" : "");
   };
   const auto tell = [&](const std::string& news) {
     for (int rank = 1; rank < size_; ++rank) {

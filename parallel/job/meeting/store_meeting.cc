@@ -21,6 +21,11 @@ std::string StoreMeeting::Key(std::string_view last_part) const {
   return fmt::format("rankwise/{}/{}/{}", name_, round_, last_part);
 }
 
+// Some stores give an empty text for a missing key, and no value here that matters is empty.
+std::string StoreMeeting::Read(const std::string& key) const {
+  return membership_.store->Get(key).value_or("");
+}
+
 std::vector<std::string> StoreMeeting::Gather(const std::string& own) {
   const std::string all = membership_.rank == 0 ? Lead(nonce_ + own) : Follow(nonce_ + own);
   ++round_;
@@ -36,9 +41,8 @@ std::string StoreMeeting::Lead(const std::string& own) {
   std::vector<int> missing(membership_.size - 1);
   std::iota(missing.begin(), missing.end(), 1);
   const auto has_come = [&](int rank) {
-    std::optional<std::string> text = store.Get(Key(std::to_string(rank)));
-    if (text) texts[rank] = std::move(*text);
-    return text.has_value();
+    texts[rank] = Read(Key(std::to_string(rank)));
+    return !texts[rank].empty();
   };
   for (;;) {
     std::erase_if(missing, has_come);
@@ -55,18 +59,21 @@ std::string StoreMeeting::Follow(const std::string& own) {
   Store& store = *membership_.store;
   std::string told;      // The name under which this rank has set its text.
   std::string outdated;  // A name whose result is not this job's.
+  std::string old_news;  // From before that. A rank 0 that is there will change it.
   const auto details = [&]() -> std::string {
-    if (name_ == outdated)
-      return "\n  rank 0 has not arrived, or has taken another process for this rank";
-    return store.Get(Key("news")).value_or("");
+    const std::string news = name_ == outdated ? old_news : Read(Key("news"));
+    return news == old_news ? DescribeMissing({0}) : news;
   };
   for (;; wait_.Pause(details)) {
-    if (round_ == 0) name_ = store.Get(kNameKey).value_or("");
+    if (round_ == 0) name_ = Read(kNameKey);
     if (name_ == outdated) continue;
-    if (std::exchange(told, name_) != name_) store.Set(Key(std::to_string(membership_.rank)), own);
-    const std::optional<std::string> all = store.Get(Key("all"));
-    if (all && all->find(nonce_) != std::string::npos) return *all;
-    if (all) outdated = name_;
+    if (std::exchange(told, name_) != name_) {
+      old_news = Read(Key("news"));
+      store.Set(Key(std::to_string(membership_.rank)), own);
+    }
+    std::string all = Read(Key("all"));
+    if (all.find(nonce_) != std::string::npos) return all;
+    if (!all.empty()) outdated = name_;
   }
 }
 

@@ -20,6 +20,7 @@ class StoreMeeting final : public Meeting {
   std::string Lead(const std::string& own);
   std::string Follow(const std::string& own);
   std::string Key(std::string_view last_part) const;
+  std::string Read(const std::string& key) const;
 
   const Membership membership_;
   const std::string nonce_;

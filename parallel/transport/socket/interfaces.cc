@@ -94,7 +94,7 @@ std::string HostIdentity() {
 bool IsLoopback(const std::string& host) {
   asio::error_code error;
   const asio::ip::address address = asio::ip::make_address(host, error);
-  return error ? Folded(host) == "localhost" : address.is_loopback() || address.is_unspecified();
+  return error ? Folded(host) == "localhost" : address.is_loopback();
 }
 
 }  // namespace rankwise::internal::sockets

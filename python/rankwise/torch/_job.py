@@ -125,8 +125,12 @@ def require_place(job: rankwise.Job, rank: int, size: int) -> None:
     if (rank < 0 or rank == job.rank) and (size < 0 or size == job.size):
         return
     given = ", ".join(f"{k}={v}" for k, v in {"rank": rank, "world_size": size}.items() if v >= 0)
+    remedy = (
+        "Leave rank and world_size out, or give an init_method for ranks that you start yourself"
+    )
+    if not isinstance(job, _OwnJob):
+        remedy = "Its own Job is open: close that first, or give it the same rank and size"
     raise rankwise.ValueError(
         f"rankwise: torch.distributed was given {given}, but this process is rank {job.rank} of "
-        f"{job.size}. Leave rank and world_size out, or set MASTER_ADDR and MASTER_PORT for "
-        "ranks that you start yourself"
+        f"{job.size}. {remedy}"
     )

@@ -7,12 +7,16 @@ from datetime import timedelta
 from typing import Any
 from urllib.parse import parse_qsl, urlparse
 
+import torch.distributed as dist
 from torch._C import _distributed_c10d as c10d
 
+from rankwise import context
 from rankwise.torch import _job, _store
 from rankwise.torch._callers import arguments_of
 
 Meeting = Iterator[tuple[c10d.Store, int, int]]
+
+_A_WEEK = 7 * 24 * 3600  # For a timeout that is infinite, which PyTorch cannot take.
 
 
 def _variables_suffice(rank: int, size: int) -> bool:
@@ -31,9 +35,9 @@ def register() -> None:
         given = dict(parse_qsl(urlparse(url).query))
         rank, size = int(given.get("rank", -1)), int(given.get("world_size", -1))
         if not _job.launcher_connects(size) and _variables_suffice(rank, size):
-            if timeout is not None:
-                options["timeout"] = timeout
-            yield from from_environment(url, **options)
+            if timeout is None or timeout is dist.default_pg_timeout:
+                timeout = timedelta(seconds=min(context.get_context("timeout"), _A_WEEK))
+            yield from from_environment(url, timeout=timeout, **options)
             return
         job = _job.join(timeout)
         _job.require_place(job, rank, size)
