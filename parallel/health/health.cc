@@ -17,8 +17,14 @@ Health::Health(Parts parts)
       ledger_(std::move(parts.ledger)),
       neighbours_(std::move(parts.neighbours)),
       style_(parts.style),
+      while_waiting_(std::move(parts.while_waiting)),
       record_(std::move(parts.subscriber)),
       notifier_(std::move(parts.transport)) {}
+
+void Health::WhileWaiting() {
+  notifier_.StandInForMonitor();
+  if (while_waiting_) while_waiting_();
+}
 
 // The margin lets one request do for all ranks that are told at about the same time.
 void Health::AskPeersToHold(Seconds told_at) {

@@ -34,6 +34,7 @@ class Health : public std::enable_shared_from_this<Health> {
     std::shared_ptr<Transport> transport;  // Null in a world of one.
     Backoff::Style style;
     FailureRecord::Subscriber subscriber;
+    std::function<void()> while_waiting;  // May be null.
   };
 
   // How a rank has left the job.
@@ -54,6 +55,8 @@ class Health : public std::enable_shared_from_this<Health> {
   Ledger& ledger() const { return *ledger_; }
   const Ledgers& neighbours() const { return neighbours_; }  // Those that this rank can read.
   Backoff::Style style() const { return style_; }
+  // For any thread whose wait has become long, between its sleeps.
+  void WhileWaiting();
   FailureRecord& record() { return record_; }
   Notifier& notifier() { return notifier_; }
 
@@ -136,6 +139,7 @@ class Health : public std::enable_shared_from_this<Health> {
   const std::unique_ptr<Ledger> ledger_;
   const Ledgers neighbours_;
   const Backoff::Style style_;
+  const std::function<void()> while_waiting_;
   FailureRecord record_;
   Notifier notifier_;
   std::atomic<uint64_t> holds_up_gpu_calls_ = GroupStatus::kNoId;

@@ -27,7 +27,7 @@ void LongWait::Tick() {
     demanded_->AddOverdueWaiters(1);
   }
   health_.CheckForInterrupt();
-  health_.notifier().StandInForMonitor();
+  health_.WhileWaiting();
 }
 
 }  // namespace rankwise::internal

@@ -55,7 +55,7 @@ bool MeetAtTheEnd(Health& health, Transport& transport) {
   // A rank that is well waits without limit. Once a rank is lost, the launcher has seen it exit or
   // soon will, and staying protects nobody.
   const auto causes = Meet(transport, kLeaveTag, own_cause, [&] {
-    health.notifier().StandInForMonitor();
+    health.WhileWaiting();
     if (health.CheckForInterrupt()) {
       gone.text = health.DescribeSelf("was interrupted at the end of the job");
       return true;

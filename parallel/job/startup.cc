@@ -223,7 +223,7 @@ Startup ConnectAndMeet(const JobOptions& options, const Connector& adopt) {
   startup.health = std::make_shared<Health>(
       Health::Parts{startup.devices, std::move(ledger), std::move(neighbours), transport,
                     startup.fabric->crowded ? Backoff::Style::kYield : Backoff::Style::kSpin,
-                    ExitPolicy::Subscriber()});
+                    ExitPolicy::Subscriber(), ProgressOfIdleMpi(links)});
   return startup;
 }
 

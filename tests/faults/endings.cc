@@ -247,7 +247,16 @@ const bool kEndingsAdded = Register({
              SumLarge(s.world);
              s.world.BarrierAsync().Wait();
              std::jthread([&] { s.world.Barrier(); }).join();
-             MPI_Barrier(rw::RawMpiComm(s.world));
+             // Rank 3 gets to the barrier only if MPI moves rank 0's message while that waits
+             // there.
+             MPI_Comm comm = rw::RawMpiComm(s.world);
+             std::vector<char> bytes(16 << 20);
+             MPI_Request send = MPI_REQUEST_NULL;
+             if (s.rank == 0) MPI_Isend(bytes.data(), 16 << 20, MPI_CHAR, 3, 0, comm, &send);
+             if (s.rank == 3)
+               MPI_Recv(bytes.data(), 16 << 20, MPI_CHAR, 0, 0, comm, MPI_STATUS_IGNORE);
+             s.world.Barrier();
+             MPI_Wait(&send, MPI_STATUS_IGNORE);
            })();
            MPI_Finalize();
          },

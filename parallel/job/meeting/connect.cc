@@ -1,6 +1,7 @@
 #include "parallel/job/meeting/connect.h"
 
 #include <algorithm>
+#include <thread>
 
 #include "context/context_internal.h"
 #include "context/log.h"
@@ -154,6 +155,13 @@ Links ConnectAsLaunched(const std::optional<Launcher>& launcher, Seconds timeout
   const std::string attempt = launcher->name == "rankwise run" ? Variable("RESTART_COUNT") : "";
   return MeetAt(MeetingPoint::Of(*launcher, timeout), launcher->rank, *launcher->size, timeout,
                 ParseInteger(attempt).value_or(0));
+}
+
+std::function<void()> ProgressOfIdleMpi(const Links& links) {
+  if (links.mpi == nullptr || links.mpi == links.transport) return nullptr;
+  return [link = links.mpi, any_thread = mpi::AllowsAnyThread(), own = std::this_thread::get_id()] {
+    if ((any_thread || std::this_thread::get_id() == own) && mpi::IsRunning()) link->Progress();
+  };
 }
 
 void Disconnect(const Links& links) {

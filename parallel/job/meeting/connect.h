@@ -31,6 +31,11 @@ Links ConnectThroughMpi(const Connector& adopt, const std::optional<Launcher>& l
 Links ConnectThroughStore(const Membership& membership, Seconds timeout);
 Links ConnectAsLaunched(const std::optional<Launcher>& launcher, Seconds timeout);
 
+// MPI moves the program's own messages only within its calls, and a peer may need one of them to
+// get to Rankwise's next call. So where MPI is not the transport, long waits call this. It may be
+// null.
+std::function<void()> ProgressOfIdleMpi(const Links& links);
+
 // The orderly end of both. See Transport::Disconnect().
 void Disconnect(const Links& links);
 
