@@ -1,6 +1,7 @@
 #include "launch/roster.h"
 
 #include <fmt/core.h>
+#include <sys/wait.h>
 
 #include <algorithm>
 
@@ -61,7 +62,18 @@ const Roster::Rank* Roster::Culprit() const {
     if (rank.suspected_at == 0 || (rank.state.wait_status && !rank.state.Failed())) continue;
     if (first == nullptr || order(rank) < order(*first)) first = &rank;
   }
-  return first;
+  // Open MPI 5 makes a rank exit when its connection to a killed one closes, and the news of that
+  // may be the first to arrive.
+  const auto has_vanished = [](const Rank& rank, bool by_signal) {
+    const RankState& state = rank.state;
+    return rank.suspected_at != 0 && state.in_job && !state.trouble && state.wait_status &&
+           WIFSIGNALED(*state.wait_status) == by_signal;
+  };
+  if (first == nullptr || !has_vanished(*first, /*by_signal=*/false)) return first;
+  const auto killed = std::ranges::find_if(ranks_, [&](const Rank& rank) {
+    return has_vanished(rank, /*by_signal=*/true) && rank.host != first->host;
+  });
+  return killed != ranks_.end() ? &*killed : first;
 }
 
 std::optional<Roster::Verdict> Roster::Blame() const {
