@@ -57,7 +57,11 @@ function(rankwise_test name)
   if(arg_HOSTS OR name MATCHES hosts) # Some tests call pretend-hosts themselves.
     list(APPEND arg_LABELS hosts)
   endif()
-  if(name MATCHES "fetch_content|python.(install|stand_in)|conformance_large_|^faults.*sockets")
+  # scripts/test leaves these out unless it is asked for them, to stay under 15 minutes.
+  set(slow "package.(fetch_content|headers)" "python.(install|stand_in|torch_faults|torch_training)"
+           "conformance_(7|hosts_3)" "^faults_(hosts$|.*sockets)" "^(options_simulated|soak)" large)
+  list(JOIN slow | slow)
+  if(name MATCHES "${slow}")
     list(APPEND arg_LABELS slow)
   endif()
   add_test(NAME ${name} COMMAND ${launcher} ${program} ${arg_COMMAND})
