@@ -74,7 +74,9 @@ inline Result Complete(const Words& command, const Variables& variables = {}) {
 
 inline void Expect(const Result& result, int status, const Words& patterns) {
   EXPECT_EQ(result.status, status) << result.output;
-  for (const std::string& pattern : patterns) EXPECT_THAT(result.output, ContainsRegex(pattern));
+  std::string text = result.output;
+  std::erase(text, '\0');  // Open MPI 5 prints one, at which a pattern would stop.
+  for (const std::string& pattern : patterns) EXPECT_THAT(text, ContainsRegex(pattern));
 }
 
 inline Words Lines(const std::string& text) {

@@ -64,11 +64,8 @@ TEST(Hosts, TheUsersSecretStaysAtHome) {
 
 // Open MPI 5's own launcher sometimes never ends after this.
 TEST(Hosts, EndsAfterARankIsKilled) {
-  const Result result =
-      Complete(OnHosts(Launch({"--hosts", "node1:2,node2:2", kRank, "kill", "3"})));
-  EXPECT_EQ(result.status, 128 + SIGKILL);
-  // Not as a pattern, which would stop at the NUL in Open MPI 5's own message.
-  EXPECT_THAT(result.output, HasSubstr("rank 3 on node2 failed first: it was killed by signal 9"));
+  Expect(Complete(OnHosts(Launch({"--hosts", "node1:2,node2:2", kRank, "kill", "3"}))), 137,
+         {"rank 3 on node2 failed first: it was killed by signal 9"});
 }
 
 TEST(Hosts, BothSidesEndWhenAHostFallsSilent) {
