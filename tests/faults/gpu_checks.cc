@@ -73,7 +73,12 @@ std::function<void()> AfterAStaleVote(
     all.Barrier();
     if (s.rank == 0) other.AllReduceAsync(value);
     if (s.rank != 0) Sleep(s.rank == 2 ? 0.1 : 0.11);
-    if (s.rank != 2) return first_call(s, pair);
+    if (s.rank != 2) {
+      first_call(s, pair);
+      // On a busy machine that call may be over before rank 2 disagrees. Rank 1 then learns only
+      // that rank 0 has left.
+      return s.rank == 0 ? other.Synchronize() : pair.Barrier();
+    }
     other.AllReduceAsync(value, {.op = rw::ReduceOp::kProduct}).Synchronize();
   });
 }
@@ -112,14 +117,16 @@ const bool kGpuChecksAdded = Register({
      .settings = kGpu,
      .program = AfterAStaleVote(
          [](const Stage& s, const rw::Communicator& pair) { pair.AllReduce(s.Floats(1)); }),
-     .caught = {"MismatchError", "MismatchError", "MismatchError"},
+     .caught = {"MismatchError", "", "MismatchError"},
+     .printed = {"rank 1 caught "},
      .not_printed = {"ending the job"}},
     {.name = "SendOfARankThatHasLeft",
      .settings = kGpu,
      .program = AfterAStaleVote([](const Stage& s, const rw::Communicator& pair) {
        s.rank == 0 ? pair.Send(s.Floats(1), {.peer = 1}) : pair.Recv(s.Floats(1), {.peer = 0});
      }),
-     .caught = {"MismatchError", "MismatchError", "MismatchError"},
+     .caught = {"MismatchError", "", "MismatchError"},
+     .printed = {"rank 1 caught "},
      .not_printed = {"ending the job"}},
 
     {.name = "LaterWorkIsHeld",
