@@ -114,8 +114,8 @@ std::optional<Launcher> FindLauncher() {
   }
   if (launchers.empty()) return Launcher{"a rank", Protocol::kNone, 0, 1, local_rank, 1, ""};
 
-  // A lone task may be what starts the ranks. But one that srun's tasks each start is on its own,
-  // as it is for MPI.
+  // A launcher of one rank may have run the real launcher, as `rankwise run -n 1 mpirun -n 8` does.
+  // srun does not count as such, since each of its tasks may run a separate job of one rank.
   const auto of_many = std::ranges::find_if(launchers, [](const Launcher& launcher) {
     return launcher.size != 1 && launcher.size && launcher.name != kSrun;
   });

@@ -66,8 +66,8 @@ class Transport {
   // The ranks whose connection has broken. Silence never puts a rank on this list.
   virtual std::vector<int> LostPeers() const = 0;
 
-  // Until start-up calls this, a peer that the network gives no way to is lost, since a setting is
-  // likely to be wrong. From then on it is taken for an outage, which calls may wait out.
+  // During start-up, a peer with no route to it counts as lost, since a setting is likely to be
+  // wrong. After this call, having no route is taken for an outage, and the peer is tried again.
   virtual void NoteStarted() {}
 
   // Moves notices and discarded messages. It throws nothing.

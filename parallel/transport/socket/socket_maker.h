@@ -21,7 +21,7 @@ struct Address {
   std::string local = {};  // A name among this host's abstract Unix sockets, or empty.
   std::vector<Endpoint> endpoints = {};
   bool may_be_late = false;       // It may not listen yet, so dialing goes on until it does.
-  bool outlasts_outages = false;  // Dialing goes on while the network gives no way there.
+  bool outlasts_outages = false;  // Dialing goes on while there is no route to it.
 };
 
 // Listens and dials on a thread of its own, and hands over each connection whose handshake has
