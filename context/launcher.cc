@@ -30,7 +30,6 @@ struct Convention {
   const char* job_id[2];
 };
 
-constexpr std::string_view kSrun = "srun";
 constexpr std::string_view kPlainVariables = "RANK and WORLD_SIZE";
 
 // Innermost first: torchrun is often started through mpirun, and both through srun.
@@ -38,17 +37,17 @@ constexpr std::string_view kPlainVariables = "RANK and WORLD_SIZE";
 constexpr Convention kConventions[] = {
     {"torchrun", "TORCHELASTIC_RUN_ID", "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE",
      Protocol::kNone, {"TORCHELASTIC_RUN_ID", "MASTER_PORT"}},
-    {"rankwise run", kLaunchVariable, "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE",
-     Protocol::kNone, {kLaunchVariable, ""}},
-    {"mpirun", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE",
+    {Launcher::kRankwiseRun, kLaunchVariable, "RANK", "WORLD_SIZE", "LOCAL_RANK",
+     "LOCAL_WORLD_SIZE", Protocol::kNone, {kLaunchVariable, ""}},
+    {Launcher::kMpirun, "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE",
      "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE",
      Protocol::kPmix, {"PMIX_NAMESPACE", ""}},
     {"Hydra's mpiexec", "MPI_LOCALRANKID", "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID",
      "MPI_LOCALNRANKS", Protocol::kPmi, {"", ""}},
     {"Hydra's mpiexec -pmi-port", "PMI_PORT", "PMI_ID", "", "MPI_LOCALRANKID", "MPI_LOCALNRANKS",
      Protocol::kPmi, {"", ""}},
-    {kSrun, "SLURM_STEP_NUM_TASKS", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", "",
-     Protocol::kNone, {"SLURM_JOB_ID", "SLURM_STEP_ID"}},
+    {Launcher::kSrun, "SLURM_STEP_NUM_TASKS", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS",
+     "SLURM_LOCALID", "", Protocol::kNone, {"SLURM_JOB_ID", "SLURM_STEP_ID"}},
     {"a PMIx launcher", "PMIX_RANK", "PMIX_RANK", "", "", "",
      Protocol::kPmix, {"PMIX_NAMESPACE", ""}},
     {"a PMI launcher", "PMI_SIZE", "PMI_RANK", "PMI_SIZE", "", "", Protocol::kPmi, {"", ""}},
@@ -76,7 +75,7 @@ std::optional<Launcher> Read(const Convention& convention) {
                        .local_size = Number(convention.local_size),
                        .job_id = Variable(convention.job_id[0])};
   if (*convention.job_id[1] != '\0') launcher.job_id += '.' + Variable(convention.job_id[1]);
-  if (convention.name != kSrun) return launcher;
+  if (convention.name != Launcher::kSrun) return launcher;
 
   // `srun --pty bash` gives a shell whose programs are not the step's tasks.
   if (Number("SLURM_PTY_PORT")) return std::nullopt;
@@ -117,14 +116,15 @@ std::optional<Launcher> FindLauncher() {
   // A launcher of one rank may have run the real launcher, as `rankwise run -n 1 mpirun -n 8` does.
   // srun does not count as such, since each of its tasks may run a separate job of one rank.
   const auto of_many = std::ranges::find_if(launchers, [](const Launcher& launcher) {
-    return launcher.size != 1 && launcher.size && launcher.name != kSrun;
+    return launcher.size != 1 && launcher.size && launcher.name != Launcher::kSrun;
   });
   const Launcher& first = launchers.front();
   if (first.size == 1 && of_many != launchers.end()) return *of_many;
   // Each of srun's tasks may start several ranks, and tell them by the variables.
   const Launcher& last = launchers.back();
-  return first.name == kSrun && last.name == kPlainVariables && last.size > first.size ? last
-                                                                                       : first;
+  return first.name == Launcher::kSrun && last.name == kPlainVariables && last.size > first.size
+             ? last
+             : first;
 }
 
 void RefuseUnreadablePlace() {

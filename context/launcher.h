@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 
 namespace rankwise::internal {
 
@@ -17,6 +18,11 @@ inline constexpr const char* kSecretVariable = "RANKWISE_SECRET";
 struct Launcher {
   // How an MPI library would find the other ranks. Open MPI speaks PMIx, and MPICH speaks PMI.
   enum class Protocol : uint8_t { kNone, kPmix, kPmi };
+
+  // The names that other code asks about.
+  static constexpr std::string_view kMpirun = "mpirun";
+  static constexpr std::string_view kRankwiseRun = "rankwise run";
+  static constexpr std::string_view kSrun = "srun";
 
   std::string name;
   Protocol protocol = Protocol::kNone;

@@ -27,6 +27,11 @@ inline std::string Folded(std::string_view text) {
   return folded;
 }
 
+// Whether an entry of the environment, NAME=VALUE, sets `name`. Its letter case does not matter.
+inline bool SetsVariable(std::string_view entry, std::string_view name) {
+  return Folded(entry).starts_with(Folded(name) + '=');
+}
+
 // An empty text has one part.
 inline std::vector<std::string_view> SplitAt(char separator, std::string_view text) {
   std::vector<std::string_view> parts;

@@ -142,7 +142,7 @@ Layout WholeJob(const RunOptions& options) {
 Layout ChooseLayout(const RunOptions& options) {
   const std::optional<internal::Launcher> outer = internal::FindLauncher();
   const bool one_of_many = outer && outer->size > 1 && options.nodes != 1;
-  if (one_of_many && outer->name == "srun") return ShareOfJob(options, outer);
+  if (one_of_many && outer->name == internal::Launcher::kSrun) return ShareOfJob(options, outer);
   if (one_of_many && !options.nodes) {
     Throw<ValueError>(
         "this `rankwise run` is number {0} of {1} by {2}. For one job, give it --nnodes {1} "

@@ -62,18 +62,24 @@ const Roster::Rank* Roster::Culprit() const {
     if (rank.suspected_at == 0 || (rank.state.wait_status && !rank.state.Failed())) continue;
     if (first == nullptr || order(rank) < order(*first)) first = &rank;
   }
-  // Open MPI 5 makes a rank exit when its connection to a killed one closes, and the news of that
-  // may be the first to arrive.
-  const auto has_vanished = [](const Rank& rank, bool by_signal) {
-    const RankState& state = rank.state;
-    return rank.suspected_at != 0 && state.in_job && !state.trouble && state.wait_status &&
-           WIFSIGNALED(*state.wait_status) == by_signal;
+  const Rank* killed = first != nullptr ? KilledPeerOf(*first) : nullptr;
+  return killed != nullptr ? killed : first;
+}
+
+// Open MPI 5 makes a rank exit when its connection to a killed one closes, and the news of that
+// exit may be the first to arrive. If `rank` may have ended so, this gives the killed one.
+const Roster::Rank* Roster::KilledPeerOf(const Rank& rank) const {
+  const auto ended_without_a_note = [](const Rank& other) {
+    const RankState& state = other.state;
+    return other.suspected_at != 0 && state.in_job && !state.trouble && state.wait_status;
   };
-  if (first == nullptr || !has_vanished(*first, /*by_signal=*/false)) return first;
-  const auto killed = std::ranges::find_if(ranks_, [&](const Rank& rank) {
-    return has_vanished(rank, /*by_signal=*/true) && rank.host != first->host;
-  });
-  return killed != ranks_.end() ? &*killed : first;
+  if (!ended_without_a_note(rank) || WIFSIGNALED(*rank.state.wait_status)) return nullptr;
+  for (const Rank& other : ranks_) {
+    if (other.host != rank.host && ended_without_a_note(other) &&
+        WIFSIGNALED(*other.state.wait_status))
+      return &other;
+  }
+  return nullptr;
 }
 
 std::optional<Roster::Verdict> Roster::Blame() const {

@@ -54,6 +54,7 @@ class Roster {
     int64_t suspected_at = 0;  // A position among all suspicions, from 1.
   };
   const Rank* Culprit() const;
+  const Rank* KilledPeerOf(const Rank& rank) const;
   bool IsSilent(const Rank& rank) const;
 
   const int first_rank_;

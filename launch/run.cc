@@ -29,7 +29,7 @@ bool IsForwarded(std::string_view name) {
 }
 
 bool SetsGrace(std::string_view variable) {
-  return internal::Folded(variable).starts_with("rankwise_grace=");
+  return internal::SetsVariable(variable, "RANKWISE_GRACE");
 }
 
 Seconds ParseGrace(std::string_view name, std::string_view text) {
@@ -49,6 +49,20 @@ Seconds GraceOf(const std::vector<std::string>& variables) {
   return grace;
 }
 
+// Ranks that cannot load MPI need a secret. mpirun sends it to the other hosts unencrypted, so the
+// job gets a new one, and the user's own leaves both the plan and this process's environment.
+void ReplaceSecret(std::vector<std::string>& variables) {
+  const auto sets_secret = [](std::string_view variable) {
+    return internal::SetsVariable(variable, internal::kSecretVariable);
+  };
+  for (const std::string& variable : variables) {
+    if (sets_secret(variable)) unsetenv(variable.substr(0, variable.find('=')).c_str());
+  }
+  std::erase_if(variables, sets_secret);
+  variables.push_back(
+      fmt::format("{}={}", internal::kSecretVariable, internal::sockets::RandomText(32)));
+}
+
 // A later one overrides an earlier one.
 std::vector<std::string> Variables(const RunOptions& options, const Layout& layout) {
   std::vector<std::string> variables;
@@ -57,18 +71,7 @@ std::vector<std::string> Variables(const RunOptions& options, const Layout& layo
     if (equals != nullptr && IsForwarded({*entry, equals})) variables.emplace_back(*entry);
   }
   variables.insert(variables.end(), layout.variables.begin(), layout.variables.end());
-  // For ranks that cannot load MPI. It travels with the plan, so it is not the user's lasting one.
-  if (!layout.mpirun.empty()) {
-    std::erase_if(variables, [](const std::string& variable) {
-      if (!internal::Folded(variable).starts_with(internal::Folded(internal::kSecretVariable) +
-                                                  '='))
-        return false;
-      unsetenv(variable.substr(0, variable.find('=')).c_str());
-      return true;
-    });
-    variables.push_back(
-        fmt::format("{}={}", internal::kSecretVariable, internal::sockets::RandomText(32)));
-  }
+  if (!layout.mpirun.empty()) ReplaceSecret(variables);
   for (const std::string& given : options.variables) {
     const char* value = std::getenv(given.c_str());
     const size_t equals = given.find('=');

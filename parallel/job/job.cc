@@ -80,7 +80,8 @@ void Job::Abandon(const std::string& reason) {
 std::optional<int> bindings::SelfConnectedRanks() {
   const std::optional<internal::Launcher> launcher = internal::FindLauncher();
   if (!launcher) return std::nullopt;
-  const bool is_own = launcher->name == "rankwise run" || launcher->name == "mpirun";
+  const bool is_own = launcher->name == internal::Launcher::kRankwiseRun ||
+                      launcher->name == internal::Launcher::kMpirun;
   if (!is_own && !internal::MeetsThroughMpi(launcher)) return std::nullopt;
   return launcher->size.value_or(0);
 }

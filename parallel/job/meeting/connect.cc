@@ -74,6 +74,12 @@ Links MeetAt(const MeetingPoint& point, int rank, int size, Seconds timeout, int
   }
 }
 
+// All ranks call this, and get the same answer.
+bool HoldsOnAnyRank(Transport& transport, bool condition) {
+  return !std::ranges::all_of(AllGatherTexts(&transport, condition ? "yes" : ""),
+                              &std::string::empty);
+}
+
 bool IsOneOfMany(const std::optional<Launcher>& launcher) {
   return launcher && (launcher->size > 1 || launcher->rank > 0);
 }
@@ -85,7 +91,7 @@ bool MeetsThroughMpi(const std::optional<Launcher>& launcher) {
   if (mpi::IsRunning()) return !IsOneOfMany(launcher) || mpi::WorldSize() > 1;
   if (!launcher || mpi::HasEnded()) return false;
   // Under mpirun even one rank starts MPI, so that a program behaves alike at any size.
-  if (launcher->size == 1 && launcher->name != "mpirun") return false;
+  if (launcher->size == 1 && launcher->name != Launcher::kMpirun) return false;
   return (mpi::Knows(*launcher) || GetContext().transport == kMpiTransport) && mpi::Load();
 }
 
@@ -106,11 +112,9 @@ Links ConnectThroughMpi(const Connector& adopt, const std::optional<Launcher>& l
   // same decision, or throw the same error.
   const std::string option = GetContext().transport;
   const bool needs_sockets = option == kSocketTransport || !mpi::AllowsAnyThread();
-  const std::string wishes = JoinLines(AllGatherTexts(
-      link.get(), std::string(needs_sockets ? "s" : "") + (option == kMpiTransport ? "m" : "")));
-  if (wishes.find('s') == std::string::npos) return {link, link};
+  if (!HoldsOnAnyRank(*link, needs_sockets)) return {link, link};
   try {
-    if (wishes.find('m') != std::string::npos) {
+    if (HoldsOnAnyRank(*link, option == kMpiTransport)) {
       Throw<RuntimeError>(
           "the option transport asks for MPI, but a rank asks for sockets, or its MPI was started "
           "without MPI_THREAD_MULTIPLE");
@@ -152,7 +156,8 @@ Links ConnectAsLaunched(const std::optional<Launcher>& launcher, Seconds timeout
         launcher->name);
   }
   CheckPlace(launcher->rank, *launcher->size, launcher->name);
-  const std::string attempt = launcher->name == "rankwise run" ? Variable("RESTART_COUNT") : "";
+  const std::string attempt =
+      launcher->name == Launcher::kRankwiseRun ? Variable("RESTART_COUNT") : "";
   return MeetAt(MeetingPoint::Of(*launcher, timeout), launcher->rank, *launcher->size, timeout,
                 ParseInteger(attempt).value_or(0));
 }

@@ -42,9 +42,9 @@ void MakeSecretFile(const std::filesystem::path& path) {
 }  // namespace
 
 std::string GivenSecret() {
-  const std::string prefix = Folded(kSecretVariable) + '=';  // Like an option's, in any case.
   for (char** entry = environ; *entry != nullptr; ++entry) {
-    if (Folded(*entry).starts_with(prefix)) return std::string(Trimmed(*entry + prefix.size()));
+    if (SetsVariable(*entry, kSecretVariable))
+      return std::string(Trimmed(std::strchr(*entry, '=') + 1));
   }
   return "";
 }

@@ -27,6 +27,7 @@ using std::chrono::milliseconds;
 // The next of a peer's addresses is tried after this long, while the earlier tries go on.
 constexpr milliseconds kStagger(50);
 constexpr milliseconds kLongestPause(250);
+// After a place has answered "wrong secret", the others are tried for this long.
 constexpr milliseconds kOtherPlacesGet(5000);
 // Beyond this many unfinished handshakes the oldest is dropped. A rank would just dial again.
 constexpr size_t kMaxCallers = 128;
@@ -36,7 +37,7 @@ Protocol::endpoint LocalEndpoint(const std::string& name) {
 }
 
 // Whether the fault lies with the network or with this process, and so says nothing of the peer.
-bool MayPass(const asio::error_code& error) {
+bool IsOutage(const asio::error_code& error) {
   const std::set<int> passing = {EADDRNOTAVAIL, EHOSTDOWN, EHOSTUNREACH, EMFILE, ENETDOWN,
                                  ENETUNREACH,   ENFILE,    ENOBUFS,      ENOMEM, ETIMEDOUT};
   return error.category() == asio::system_category() && passing.contains(error.value());
@@ -293,17 +294,17 @@ class SocketMaker::Loop {
     if (delay.count() > 0) co_await Pause(delay);
     for (milliseconds pause(2); !dialing->ended; pause = std::min(2 * pause, kLongestPause)) {
       std::string fault;
-      bool may_pass = false;
+      bool is_outage = false;
       try {
         fault = co_await Shake(*dialing, place, endpoint);
       } catch (const asio::system_error& error) {
         fault = error.code().message();
-        may_pass = MayPass(error.code());
+        is_outage = IsOutage(error.code());
       }
       if (!fault.empty()) {
         dialing->faults[place] = fault;
         Report(*dialing, /*gives_up=*/false);
-        if (!dialing->address.may_be_late && !(may_pass && dialing->address.outlasts_outages))
+        if (!dialing->address.may_be_late && !(is_outage && dialing->address.outlasts_outages))
           break;
       }
       co_await Pause(pause);
@@ -340,7 +341,7 @@ class SocketMaker::Loop {
     const Verdict::Code code = Believe(own_, greeting, claim, verdict);
     if (code == Verdict::kWelcome) {
       HandOver(dialing.peer, *handshake);
-    } else if (code == Verdict::kWrongSecret && !HasInsisted(dialing)) {
+    } else if (code == Verdict::kWrongSecret && !HasWaitedForOtherPlaces(dialing)) {
       co_return Explain(code, own_);
     } else if (code != Verdict::kCrossed) {
       dialing.faults = {{place, Explain(code, own_)}};
@@ -351,7 +352,7 @@ class SocketMaker::Loop {
 
   // That verdict has no proof, and may be another job's that has the same port. So the peer gets
   // some time to turn up at another place.
-  static bool HasInsisted(Dialing& dialing) {
+  static bool HasWaitedForOtherPlaces(Dialing& dialing) {
     const auto now = std::chrono::steady_clock::now();
     if (!dialing.first_turned_away) dialing.first_turned_away = now;
     return now - *dialing.first_turned_away > kOtherPlacesGet;
