@@ -74,7 +74,13 @@ std::function<void()> AfterAStaleVote(
     if (s.rank == 0) other.AllReduceAsync(value);
     if (s.rank != 0) Sleep(s.rank == 2 ? 0.1 : 0.11);
     if (s.rank != 2) {
-      first_call(s, pair);
+      try {
+        first_call(s, pair);
+      } catch (const rw::Error& error) {
+        Expect(dynamic_cast<const rw::MismatchError*>(&error) != nullptr,
+               "a first call that fails does so with the mismatch");
+        throw;
+      }
       // On a busy machine that call may be over before rank 2 disagrees. Rank 1 then learns only
       // that rank 0 has left.
       return s.rank == 0 ? other.Synchronize() : pair.Barrier();
@@ -119,7 +125,8 @@ const bool kGpuChecksAdded = Register({
          [](const Stage& s, const rw::Communicator& pair) { pair.AllReduce(s.Floats(1)); }),
      .caught = {"MismatchError", "", "MismatchError"},
      .printed = {"rank 1 caught "},
-     .not_printed = {"ending the job"}},
+     .not_printed = {"ending the job", "caught TimeoutError", "caught RuntimeError",
+                     "caught ValueError"}},
     {.name = "SendOfARankThatHasLeft",
      .settings = kGpu,
      .program = AfterAStaleVote([](const Stage& s, const rw::Communicator& pair) {
@@ -127,7 +134,8 @@ const bool kGpuChecksAdded = Register({
      }),
      .caught = {"MismatchError", "", "MismatchError"},
      .printed = {"rank 1 caught "},
-     .not_printed = {"ending the job"}},
+     .not_printed = {"ending the job", "caught TimeoutError", "caught RuntimeError",
+                     "caught ValueError"}},
 
     {.name = "LaterWorkIsHeld",
      .settings = kGpu | kGpuHosts,
