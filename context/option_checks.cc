@@ -113,6 +113,13 @@ void CheckTarget(std::string_view label, std::string& target) {
   Throw<ValueError>("{} must be CPU, GPU, Ascend or auto, not \"{}\"", label, target);
 }
 
+void CheckTorch(std::string_view label, std::string& role) {
+  const std::string name = Folded(role);
+  if (name != "off" && name != "replace")
+    Throw<ValueError>("{} must be off or replace, not \"{}\"", label, role);
+  role = name;
+}
+
 void CheckTransport(std::string_view label, std::string& transport) {
   const std::string name = Folded(transport) == "socket" ? "sockets" : Folded(transport);
   if (name != kMpiTransport && name != kSocketTransport && name != "auto")

@@ -24,6 +24,7 @@ void CheckProfilingOptions(std::string_view label, std::string& json);
 void CheckSeed(std::string_view label, int64_t& seed);
 void CheckSteps(std::string_view label, std::string& text);
 void CheckTarget(std::string_view label, std::string& target);
+void CheckTorch(std::string_view label, std::string& role);
 void CheckTransport(std::string_view label, std::string& transport);
 
 // The bytes in a size such as 3GB, or nothing if it is unlimited.

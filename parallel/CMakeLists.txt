@@ -1,7 +1,7 @@
 rankwise_sources(
   COMMON call/call.cc call/collective.cc call/device_manager.cc call/group.cc call/group_manager.cc
          call/mesh_plan.cc call/prepare_calls.cc call/signature.cc
-         cpu/cpu_backend.cc cpu/flat_collectives.cc cpu/pipes.cc cpu/reduce.cc
+         cpu/cpu_backend.cc cpu/flat_collectives.cc cpu/matcher.cc cpu/pipes.cc cpu/reduce.cc
          cpu/tiered_collectives.cc cpu/transport_pipe.cc cpu/uneven_all_to_all.cc
          cpu/shm/arena.cc cpu/shm/autotuner.cc cpu/shm/direct.cc cpu/shm/gate.cc
          cpu/shm/neighbour.cc cpu/shm/shm_collectives.cc cpu/shm/shm_pipe.cc cpu/shm/staged.cc

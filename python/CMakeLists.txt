@@ -31,4 +31,15 @@ else()
   foreach(entry IN LISTS entries)
     file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/rankwise/${entry} ${package}/${entry} SYMBOLIC)
   endforeach()
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/_rankwise_autoload.py
+       ${CMAKE_CURRENT_BINARY_DIR}/_rankwise_autoload.py SYMBOLIC)
+
+  # PyTorch finds entry points in a package's metadata, so the build gets those of pyproject.toml.
+  file(READ ${PROJECT_SOURCE_DIR}/pyproject.toml project)
+  string(REGEX MATCHALL "entry-points\\.\"[^\"]+\"]\n[^\n]+\n" entry_points "${project}")
+  string(REGEX REPLACE ";?entry-points\\." "[" entry_points "${entry_points}")
+  string(REPLACE "\"" "" entry_points "${entry_points}")
+  set(metadata ${CMAKE_CURRENT_BINARY_DIR}/rankwise.dist-info)
+  file(WRITE ${metadata}/entry_points.txt "${entry_points}")
+  file(WRITE ${metadata}/METADATA "Name: rankwise\nVersion: ${PROJECT_VERSION}\n")
 endif()

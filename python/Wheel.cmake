@@ -13,6 +13,7 @@ function(rankwise_put_in_wheel folder)
 endfunction()
 
 install(FILES ${package}/_build.py DESTINATION rankwise)
+install(FILES _rankwise_autoload.py DESTINATION .)
 if(NOT RANKWISE_HAS_CUDA)
   rankwise_put_in_wheel(rankwise rankwise_python rankwise rankwise_command)
   return()

@@ -6,7 +6,8 @@ On the CPU the peer is Gloo, and a time is that of the whole call. Each call sta
 with a newly written input. On CUDA the peer is NCCL, and a call's time is the host's alone, in a
 burst of 50 as a training step would enqueue them. A figure is the median, over calls or bursts, of
 the slowest rank's time.
-Each row's result must match the peer's.
+Each row's result must match the peer's. The last column is PyTorch's own share of the time: that of
+its "fake" backend, which communicates nothing.
 """
 
 import argparse
@@ -21,6 +22,7 @@ from typing import cast
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
+from torch.distributed.algorithms.ddp_comm_hooks.debugging_hooks import noop_hook
 
 import rankwise
 import rankwise.torch
@@ -29,10 +31,6 @@ Group = dist.ProcessGroup
 
 ROUNDS = 5  # The contestants take this many turns, each of the same length.
 SIZES = [8, 1000, 4 << 10, 64 << 10, 300_000, 1 << 20, 8 << 20, 64 << 20]
-
-# PyTorch has renamed these two.
-all_gather_single = getattr(dist, "all_gather_single", dist.all_gather_into_tensor)
-reduce_scatter_single = getattr(dist, "reduce_scatter_single", dist.reduce_scatter_tensor)
 
 
 @dataclass
@@ -86,11 +84,11 @@ CALLS: dict[str, Callable[[Buffers], object]] = {
     "reduce": lambda b: dist.reduce(b.whole, 0, group=b.group),
     "broadcast": lambda b: dist.broadcast(b.whole, 0, group=b.group),
     "all_gather": lambda b: dist.all_gather(b.parts, b.part, group=b.group),
-    "all_gather_single": lambda b: all_gather_single(b.whole, b.part, group=b.group),
+    "all_gather_single": lambda b: dist.all_gather_single(b.whole, b.part, group=b.group),
     "gather": lambda b: dist.gather(b.part, b.parts_at_root, 0, group=b.group),
     "scatter": lambda b: dist.scatter(b.part, b.parts_at_root, 0, group=b.group),
     "reduce_scatter": lambda b: dist.reduce_scatter(b.part, b.parts, group=b.group),
-    "reduce_scatter_single": lambda b: reduce_scatter_single(b.part, b.whole, group=b.group),
+    "reduce_scatter_single": lambda b: dist.reduce_scatter_single(b.part, b.whole, group=b.group),
     "all_to_all": lambda b: dist.all_to_all(b.others, b.parts, group=b.group),
     "all_to_all_single": lambda b: dist.all_to_all_single(b.other, b.whole, group=b.group),
     "send_recv": send_recv,
@@ -111,9 +109,9 @@ def trainer(name: str, width: int, group: Group, device: torch.device) -> Contes
     torch.manual_seed(0)
     model: nn.Module = nn.Sequential(*(nn.Linear(width, width) for _ in range(8))).to(device)
     if name == "ddp":
-        model = nn.parallel.DistributedDataParallel(
-            model, process_group=group, gradient_as_bucket_view=True
-        )
+        model = nn.parallel.DistributedDataParallel(model, process_group=group)
+        if dist.get_backend(group) == "fake":  # Its futures hold no gradients.
+            model.register_comm_hook(None, noop_hook)
     else:
         from torch.distributed.fsdp import fully_shard
 
@@ -170,7 +168,7 @@ def race(
         contestant.run()
     # The stand-in card times the host's work, but PyTorch's kernels compute nothing on it.
     if device.type == "cpu" or torch.cuda.get_device_name(device) != "Simulated GPU":
-        torch.testing.assert_close(*(contestant.result() for contestant in contestants))
+        torch.testing.assert_close(*(contestant.result() for contestant in contestants[:2]))
     times: list[list[float]] = [[] for _ in contestants]
     for _ in range(ROUNDS):
         for contestant, own in zip(contestants, times, strict=True):
@@ -199,7 +197,7 @@ def main() -> None:
     job, device = rankwise.torch.job(), rankwise.torch.device()
     os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
     peer = "nccl" if on_cuda else "gloo"
-    groups = [cast(Group, dist.new_group(backend=name)) for name in ("rankwise", peer)]
+    groups = [cast(Group, dist.new_group(backend=name)) for name in ("rankwise", peer, "fake")]
 
     def report(line: str) -> None:
         if job.rank == 0:
@@ -207,17 +205,17 @@ def main() -> None:
 
     where = torch.cuda.get_device_name(device) if on_cuda else "the CPU"
     report(f"# PyTorch {torch.__version__}, {job.size} ranks on {where}, float32")
-    report(f"# {'work':<22}{'bytes':>10}{'rankwise, us':>14}{peer + ', us':>12}{'ratio':>8}")
+    report(f"# {'work':<22}{'bytes':>10}{'rankwise, us':>14}{peer + ', us':>12}{'ratio':>8}{'none, us':>12}")
     for name in options.works or works:
         make = caller if name in CALLS else trainer
         sizes = [0] if name == "barrier" else options.bytes if name in CALLS else options.widths
         for size in sizes:
             contestants = [make(name, size, group, device) for group in groups]
-            ours, theirs = race(contestants, job.world, device, options.seconds)
+            ours, theirs, bare = race(contestants, job.world, device, options.seconds)
             moved = size if name in CALLS else 8 * 4 * size * (size + 1)
             report(
                 f"{name:<24}{moved:>10}{ours * 1e6:>14.1f}{theirs * 1e6:>12.1f}"
-                f"{theirs / ours:>8.2f}"
+                f"{theirs / ours:>8.2f}{bare * 1e6:>12.1f}"
             )
     dist.destroy_process_group()
 

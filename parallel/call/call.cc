@@ -1,6 +1,7 @@
 #include "rankwise/parallel/call.h"
 
 #include "context/log.h"
+#include "parallel/call/signature.h"
 #include "runtime/storage.h"
 
 namespace rankwise {
@@ -36,7 +37,8 @@ int32_t TagOf(const PeerOptions& options) {
 }  // namespace
 
 std::string_view Name(ReduceOp op) {
-  constexpr std::string_view kNames[] = {"sum", "product", "min", "max", "average"};
+  constexpr std::string_view kNames[] = {"sum",     "product",     "min",        "max",
+                                         "average", "bitwise_and", "bitwise_or", "bitwise_xor"};
   const auto index = static_cast<size_t>(op);
   return index < std::size(kNames) ? kNames[index] : "an unknown operator";
 }
@@ -143,6 +145,13 @@ Call Call::Recv(Output output, const PeerOptions& options, Site site) {
   Call call(Kind::kRecv, {}, output, options.stream, options.timeout, site);
   call.signature.root = Narrowed(options.peer);
   call.signature.tag = TagOf(options);
+  return call;
+}
+
+Call Call::RecvFromAny(Output output, const RecvFromAnyOptions& options, Site site) {
+  Call call = Recv(
+      output, {.peer = internal::kAnyPeer, .tag = options.tag, .timeout = options.timeout}, site);
+  call.sender = std::make_shared<int>();
   return call;
 }
 

@@ -27,6 +27,7 @@ class Preparer {
     if (signature_.kind == CallKind::kBarrier) return;
     if (HasRoot(signature_.kind) || IsTransfer(signature_.kind)) CheckRootAndDropUnusedView();
     SetType();
+    if (call_.sender) CheckReceiveFromAny();
     if (IsReduction(signature_.kind)) CheckOperator();
     switch (signature_.kind) {
       case CallKind::kAllGather:
@@ -53,7 +54,7 @@ class Preparer {
  private:
   void CheckRootAndDropUnusedView() {
     const CallKind kind = signature_.kind;
-    if (signature_.root < 0 || signature_.root >= member_.size) {
+    if (!call_.sender && (signature_.root < 0 || signature_.root >= member_.size)) {
       Refuse<ValueError>("the {} must be a rank within the group, from 0 to {}, not {}",
                          HasRoot(kind) ? "root" : "peer", member_.size - 1, signature_.root);
     }
@@ -86,14 +87,27 @@ class Preparer {
 
   void CheckOperator() const {
     const DType dtype = signature_.dtype;
-    if (signature_.op > ReduceOp::kAverage) Refuse<ValueError>("the operator is unknown");
+    if (signature_.op > ReduceOp::kBitwiseXor) Refuse<ValueError>("the operator is unknown");
     if (dtype == DType::kInt16 || dtype == DType::kUInt16) {
       Refuse<TypeError>("{} cannot be reduced, because NCCL has no 16-bit integers; use 32 bits",
                         Name(dtype));
     }
-    if (signature_.op == ReduceOp::kAverage && !IsFloating(dtype)) {
-      Refuse<TypeError>("an average needs floats, not {}; take the sum and divide", Name(dtype));
+    if (signature_.op == ReduceOp::kAverage && dtype == DType::kBool)
+      Refuse<TypeError>("bools have no average; convert them to numbers");
+    if (signature_.op < ReduceOp::kBitwiseAnd) return;
+    if (IsFloating(dtype))
+      Refuse<TypeError>("{} needs integers or bools, not {}", Name(signature_.op), Name(dtype));
+    if (signature_.location == Location::kGpu) {
+      Refuse<TypeError>("NCCL has no {}; reduce a copy in host memory", Name(signature_.op));
     }
+  }
+
+  void CheckReceiveFromAny() const {
+    if (signature_.location == Location::kGpu)
+      Refuse<ValueError>("NCCL cannot receive from any peer; name the peer, or use host memory");
+    if (!member_.stays_open)
+      Refuse<ValueError>("a receive from any peer needs a group with overlap_transfers");
+    if (member_.size == 1) Refuse<ValueError>("the group has no other member to receive from");
   }
 
   void RequireSize(const ConstTensorView& view, std::string_view name, int64_t size) const {
@@ -275,6 +289,8 @@ void PrepareBatch(std::span<CallData> calls, const Member& member) {
 void PrepareCalls(std::span<CallData> calls, const Member& member) {
   for (CallData& call : calls) Preparer(call, member).Prepare();
   if (calls.size() > 1) PrepareBatch(calls, member);
+  // Where calls stay open on the CPU, a transfer's partner may come in a later one.
+  if (member.stays_open && calls.front().signature.location == Location::kCpu) return;
   const auto to_self = [&](const CallData& call) { return IsTransferWith(call, member.rank); };
   if (std::ranges::any_of(calls, to_self)) MatchTransfersToSelf(calls, member);
 }

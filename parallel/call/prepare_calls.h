@@ -12,6 +12,7 @@ struct Member {
   int rank;
   int size;
   Seconds timeout = kForever;  // The group's.
+  bool stays_open = false;     // The call is asynchronous, and later ones do not wait for it.
 };
 
 // Checks the arguments of calls that are issued together, and makes them ready for a backend:

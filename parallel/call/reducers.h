@@ -34,6 +34,33 @@ struct ArithmeticReducer {
   }
 };
 
+// The sum wraps, and is then divided toward zero, as NCCL's is.
+template <class T>
+struct IntegerAverageReducer {
+  using Element = T;
+  using Value = std::make_unsigned_t<T>;
+  static constexpr ReduceOp kOperator = ReduceOp::kAverage;
+
+  RANKWISE_HOST_DEVICE static Value Load(T element) { return static_cast<Value>(element); }
+  static Value Combine(Value a, Value b) { return a + b; }
+  RANKWISE_HOST_DEVICE static T Store(Value sum, int divisor) {
+    return static_cast<T>(static_cast<T>(sum) / static_cast<decltype(T{} + 0)>(divisor));
+  }
+};
+
+// Each bit is on its own, so this serves integers of all widths, and bools.
+template <ReduceOp kOp>
+struct BitwiseReducer {
+  using Element = uint8_t;
+  using Value = uint8_t;
+
+  static Value Load(Element element) { return element; }
+  static Value Combine(Value a, Value b) {
+    return kOp == ReduceOp::kBitwiseAnd ? a & b : kOp == ReduceOp::kBitwiseOr ? a | b : a ^ b;
+  }
+  static Element Store(Value value, int /*divisor*/) { return value; }
+};
+
 template <class T, ReduceOp kOp>
 struct IntegerExtremeReducer {
   using Element = T;
@@ -86,6 +113,9 @@ struct FloatExtremeReducer {
 template <class Visitor>
 void VisitReducer(DType dtype, ReduceOp op, Visitor&& visit) {
   using enum ReduceOp;
+  if (op == kBitwiseAnd) return visit(BitwiseReducer<kBitwiseAnd>{});
+  if (op == kBitwiseOr) return visit(BitwiseReducer<kBitwiseOr>{});
+  if (op == kBitwiseXor) return visit(BitwiseReducer<kBitwiseXor>{});
   VisitDType(dtype, [&]<class T>(T /*element*/) {
     if constexpr (std::same_as<T, bool>) {
       op == kSum || op == kMax ? visit(BoolReducer<kMax>{}) : visit(BoolReducer<kMin>{});
@@ -98,6 +128,7 @@ void VisitReducer(DType dtype, ReduceOp op, Visitor&& visit) {
     } else if constexpr (sizeof(T) != 2) {
       if (op == kSum) visit(ArithmeticReducer<std::make_unsigned_t<T>, kSum>{});
       if (op == kProduct) visit(ArithmeticReducer<std::make_unsigned_t<T>, kProduct>{});
+      if (op == kAverage) visit(IntegerAverageReducer<T>{});
       if (op == kMin) visit(IntegerExtremeReducer<T, kMin>{});
       if (op == kMax) visit(IntegerExtremeReducer<T, kMax>{});
     }

@@ -35,7 +35,8 @@ std::string Describe(const Signature& call) {
                                     call.location == Location::kGpu ? " on GPU" : ""));
   }
   if (HasRoot(call.kind)) arguments.push_back(fmt::format("root {}", call.root));
-  if (IsTransfer(call.kind)) arguments.push_back(fmt::format("peer {}", call.root));
+  if (IsTransfer(call.kind))
+    arguments.push_back(call.root == kAnyPeer ? "any peer" : fmt::format("peer {}", call.root));
   if (call.tag != 0) {
     arguments.push_back(
         fmt::format("{} {}", IsTransfer(call.kind) ? "tag" : "gradient bucket", call.tag));

@@ -25,6 +25,9 @@ std::string_view Name(CallKind kind);
 
 constexpr bool IsUneven(const Signature& call) { return call.count == 0 && call.table_hash != 0; }
 
+// The peer of a receive that any other member's send may meet.
+inline constexpr int32_t kAnyPeer = -1;
+
 // As a transfer's `batch`, it marks one by which two ranks set up their transfers on the GPU.
 inline constexpr uint32_t kFirstContact = 0;
 

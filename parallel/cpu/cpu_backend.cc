@@ -23,10 +23,11 @@ uint64_t NewSalt() {
 }  // namespace
 
 CpuBackend::CpuBackend(std::shared_ptr<CpuFabric> shared_fabric, std::span<const int> members,
-                       int rank)
+                       int rank, bool matches_tags)
     : fabric_(std::move(shared_fabric)),
       rank_(rank),
       size_(static_cast<int>(members.size())),
+      tracks_(matches_tags ? kTracks : 1),
       sources_(size_) {
   if (size_ == 1) return;
   CpuFabric& fabric = *fabric_;
@@ -38,7 +39,7 @@ CpuBackend::CpuBackend(std::shared_ptr<CpuFabric> shared_fabric, std::span<const
   neighbours_.arena = fabric.arena.get();
   neighbours_.crowded = fabric.crowded;
   if (neighbours_.size() > 1) {
-    block_ = fabric.arena->Take(ShmPipe::BlockBytes(neighbours_.size()));
+    block_ = fabric.arena->Take(ShmPipe::BlockBytes(neighbours_.size(), tracks_));
     neighbours_.gate = &gate_.emplace(*fabric.arena, *reinterpret_cast<Gate::State*>(block_.data()),
                                       fabric.kernel_copies);
   }
@@ -54,7 +55,11 @@ CpuBackend::~CpuBackend() {
 }
 
 void CpuBackend::Connect(std::span<const int> members, std::span<const Endpoint> endpoints) {
-  if (size_ == 1) return;
+  if (size_ > 1) ConnectMembers(members, endpoints);
+  if (tracks_ > 1) matcher_.emplace(pipes_.get(), rank_, size_);
+}
+
+void CpuBackend::ConnectMembers(std::span<const int> members, std::span<const Endpoint> endpoints) {
   for (Neighbours::Member& member : neighbours_.members) {
     const Endpoint& endpoint = endpoints[member.group_rank];
     member.salt = endpoint.salt;
@@ -71,7 +76,7 @@ void CpuBackend::Connect(std::span<const int> members, std::span<const Endpoint>
     links.push_back({members[member], static_cast<int>(endpoint_.tag_base),
                      static_cast<int>(endpoints[member].tag_base)});
   }
-  pipes_ = std::make_unique<Pipes>(neighbours_, *fabric_->transport, std::move(links));
+  pipes_ = std::make_unique<Pipes>(neighbours_, *fabric_->transport, std::move(links), tracks_);
   if (!uses_transport()) {
     collectives_ = std::make_unique<ShmCollectives>(neighbours_);
     return;
@@ -90,12 +95,12 @@ void CpuBackend::Connect(std::span<const int> members, std::span<const Endpoint>
 void CpuBackend::StartTransfers(std::span<const CallData> calls, std::vector<Transfer>& transfers,
                                 GroupStatus& group) {
   const bool on_cpu = calls.front().signature.location == Location::kCpu;
-  if (on_cpu) CopyTransfersToSelf(calls, rank_, {});
+  if (on_cpu && !matcher_) CopyTransfersToSelf(calls, rank_, {});
   transfers.clear();
   transfers.reserve(calls.size());
   for (const CallData& call : calls) {
     const int peer = call.signature.root;
-    if (peer == rank_) continue;
+    if (peer == rank_ && !matcher_) continue;
     const bool sending = call.signature.kind == CallKind::kSend;
     const ConstTensorView& view = sending ? call.input : call.output;
     transfers.push_back({.peer = peer,
@@ -103,9 +108,9 @@ void CpuBackend::StartTransfers(std::span<const CallData> calls, std::vector<Tra
                          .data = static_cast<std::byte*>(const_cast<void*>(view.data())),
                          .bytes = on_cpu ? view.bytes() : 0,
                          .call = &call,
-                         .number = group.CountTransfer(peer, sending),
                          .alone = calls.size() == 1});
-    pipes_->Start(transfers.back());
+    matcher_ ? matcher_->Start(transfers.back(), group)
+             : pipes_->StartCounted(transfers.back(), group);
   }
 }
 

@@ -7,6 +7,7 @@
 
 #include "parallel/cpu/collectives.h"
 #include "parallel/cpu/cpu_fabric.h"
+#include "parallel/cpu/matcher.h"
 #include "parallel/cpu/pipes.h"
 #include "parallel/cpu/uneven_all_to_all.h"
 
@@ -29,8 +30,10 @@ inline bool CanCheckAhead(std::span<const CallData> calls) {
 // be called.
 class CpuBackend {
  public:
-  // Reserves this rank's endpoint for a group of these world ranks.
-  CpuBackend(std::shared_ptr<CpuFabric> fabric, std::span<const int> members, int rank);
+  // Reserves this rank's endpoint for a group of these world ranks. A group that
+  // `matches_tags` takes only transfers on the CPU, and only in steps.
+  CpuBackend(std::shared_ptr<CpuFabric> fabric, std::span<const int> members, int rank,
+             bool matches_tags = false);
   ~CpuBackend();
 
   const Endpoint& endpoint() const { return endpoint_; }
@@ -45,9 +48,11 @@ class CpuBackend {
   // are until all are done. The second appends the transfers that it has finished to `finished`.
   void StartTransfers(std::span<const CallData> calls, std::vector<Transfer>& transfers,
                       GroupStatus& group);
-  bool AdvanceTransfers(const GroupStatus& group, std::vector<const Transfer*>& finished) {
+  bool AdvanceTransfers(GroupStatus& group, std::vector<const Transfer*>& finished) {
+    if (matcher_) return matcher_->Advance(group, finished);
     return pipes_ && pipes_->Advance(group, &finished);
   }
+  uint64_t matches() const { return matcher_ ? matcher_->matches() : 0; }  // See Matcher.
 
   // Compares `call`, and at the same time as many of the `later` collectives as all members have
   // queued, if those agree. Returns that number.
@@ -72,6 +77,7 @@ class CpuBackend {
     std::shared_ptr<FailureRecord::Stall> stall = nullptr;
   };
 
+  void ConnectMembers(std::span<const int> members, std::span<const Endpoint> endpoints);
   bool Run(Vote vote, const Collective& call, Waiter& waiter);
   Vote Compare(Vote vote, Waiter& waiter);
   template <class T>
@@ -81,11 +87,13 @@ class CpuBackend {
   const std::shared_ptr<CpuFabric> fabric_;
   int rank_;
   int size_;
+  int tracks_;
   Endpoint endpoint_;
   Arena::Block block_;
   std::optional<Gate> gate_;
   Neighbours neighbours_;
   std::unique_ptr<Pipes> pipes_;
+  std::optional<Matcher> matcher_;
   std::unique_ptr<Collectives> collectives_;  // Null in a group of one.
   std::optional<Abandonment> abandonment_;
   std::vector<const std::byte*> sources_;

@@ -7,26 +7,61 @@
 
 namespace rankwise::internal {
 
-Pipes::Pipes(const Neighbours& neighbours, Transport& transport, std::vector<Link> links)
+namespace {
+
+Need::Type OwnSideOf(const Transfer& transfer) {
+  return Need::TypeOfTransfer(transfer.sending, transfer.track == Track::kTagged);
+}
+
+}  // namespace
+
+Need NeedOf(const Transfer& transfer, const GroupStatus& group) {
+  return {transfer.peer, Need::TypeOfTransfer(!transfer.sending, transfer.track == Track::kTagged),
+          transfer.number.value_or(group.TransfersWith(transfer.peer, OwnSideOf(transfer)) + 1)};
+}
+
+Pipes::Pipes(const Neighbours& neighbours, Transport& transport, std::vector<Link> links,
+             int tracks)
     : neighbours_(neighbours),
       transport_(transport),
       links_(std::move(links)),
-      slots_(2 * links_.size()) {}
+      slots_(2 * links_.size() * tracks) {}
 
 std::unique_ptr<Pipe> Pipes::NewPipe(const Transfer& transfer) const {
   const auto other =
       std::ranges::find(neighbours_.members, transfer.peer, &Neighbours::Member::group_rank);
   if (other == neighbours_.members.end())
-    return std::make_unique<TransportPipe>(transport_, links_[transfer.peer]);
+    return std::make_unique<TransportPipe>(transport_, links_[transfer.peer], transfer.track);
   return std::make_unique<ShmPipe>(neighbours_, other - neighbours_.members.begin(),
-                                   transfer.sending);
+                                   transfer.sending, transfer.track);
 }
 
 bool Pipes::Cancel(const std::function<bool(int)>& is_gone) {
   std::erase_if(busy_, [&](Slot* slot) {
-    return slot->pipe->Cancel() || is_gone(links_[(slot - slots_.data()) / 2].peer);
+    return TrackOf(*slot) == Track::kNotes || slot->pipe->Cancel() ||
+           is_gone(links_[PeerOf(*slot)].peer);
   });
   return busy_.empty();
+}
+
+bool Pipes::CancelNotes() {
+  bool free = true;
+  for (const Slot& slot : slots_) {
+    if (slot.pipe && TrackOf(slot) == Track::kNotes) free &= slot.pipe->Cancel();
+  }
+  return free;
+}
+
+void Pipes::StartCounted(Transfer& transfer, GroupStatus& group) {
+  transfer.number = group.CountTransfer(transfer.peer, OwnSideOf(transfer));
+  Start(transfer);
+}
+
+bool Pipes::HasUnclaimedSend(int peer) {
+  const Transfer receive = {.peer = peer, .sending = false, .data = nullptr, .bytes = 0};
+  Slot& slot = SlotOf(receive);
+  if (!slot.pipe) slot.pipe = NewPipe(receive);
+  return slot.current == nullptr && slot.pipe->PeerHasStarted();
 }
 
 void Pipes::Start(Transfer& transfer) {
@@ -49,7 +84,7 @@ void Pipes::Finish(Waiter& waiter) {
     for (const Slot* slot : busy_) {
       const Transfer& transfer = *slot->current;
       awaited.push_back(transfer.call == nullptr ? waiter.CollectiveNeed(transfer.peer)
-                                                 : NeedOf(transfer));
+                                                 : NeedOf(transfer, waiter.group()));
     }
     return awaited;
   };
@@ -83,11 +118,11 @@ bool Pipes::Advance(const GroupStatus& group, std::vector<const Transfer*>* fini
   return advanced;
 }
 
+// A peer has read the notes about a transfer before it finishes that transfer.
 void Pipes::AwaitReaders(Waiter& waiter) {
-  for (size_t index = 0; index < slots_.size(); ++index) {
-    const Pipe* pipe = slots_[index].pipe.get();
-    if (pipe != nullptr)
-      waiter.Until(static_cast<int>(index / 2), [&] { return pipe->PeerIsDone(); });
+  for (const Slot& slot : slots_) {
+    if (slot.pipe && TrackOf(slot) != Track::kNotes)
+      waiter.Until(PeerOf(slot), [&] { return slot.pipe->PeerIsDone(); });
   }
 }
 

@@ -24,23 +24,33 @@ struct Link {
 // A short message travels with the sender's header.
 class TransportPipe final : public Pipe {
  public:
-  TransportPipe(Transport& transport, const Link& link)
-      : transport_(transport), link_(link), data_(transport.NewRequest()) {}
+  TransportPipe(Transport& transport, const Link& link, Track track);
 
   void Start(const Transfer& transfer) override;
   Progress Advance(const Transfer& transfer) override;
+  bool PeerHasStarted() override;
   CallRecord PeerCall() const override;
   bool PeerIsDone() const override { return true; }
   bool Cancel() override { return data_->Cancel(); }
 
  private:
+  struct Tags {
+    GroupTag offer;  // The sender's header.
+    GroupTag ready;  // The receiver's.
+    GroupTag data;
+  };
+  static Tags TagsOf(Track track);
+
+  void ExpectPeerHeader(bool sending);
   void StartData(const Transfer& transfer);
 
   Transport& transport_;
   Link link_;
+  Tags tags_;
   std::optional<OwnedMessage> own_header_;
   std::optional<OwnedMessage> peer_header_;
   std::unique_ptr<Request> data_;
+  bool expects_peer_header_ = false;
   bool matched_ = false;
   int64_t started_bytes_ = 0;
 };

@@ -110,13 +110,14 @@ struct ScaleDown {
   float inverse_scale;
 };
 
-template <class T>
+template <class Reducer>
 struct DivideSum {
-  using From = T;
-  using To = T;
-  using Reducer = ArithmeticReducer<T, ReduceOp::kAverage>;
+  using From = typename Reducer::Element;
+  using To = From;
   RANKWISE_HOST_DEVICE To operator()(From sum, bool marked) const {
-    return Reducer::Store(Reducer::Load(sum) * (marked ? scale : 1), divisor);
+    typename Reducer::Value value = Reducer::Load(sum);
+    if constexpr (std::same_as<From, Float16>) value *= marked ? scale : 1;
+    return Reducer::Store(value, divisor);
   }
   int divisor;
   float scale;
@@ -205,7 +206,7 @@ struct Storer : Converter {
     if (chunk.recipe.method == Recipe::Method::kConverted) {
       if constexpr (Converts<Reducer>) Launch(FromValue<Reducer>{divisor});
     } else if constexpr (Averages<Reducer>) {
-      Launch(DivideSum<typename Reducer::Element>{divisor, ScaleOf(chunk.reduction)});
+      Launch(DivideSum<Reducer>{divisor, ScaleOf(chunk.reduction)});
     }
   }
 };

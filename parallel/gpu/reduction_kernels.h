@@ -2,7 +2,8 @@
 
 #include "parallel/gpu/reduction_chunks.h"
 
-// The kernels around NCCL's part of a float min, max or average, in the order in which they run.
+// The kernels around NCCL's part of a float min or max, or of an average, in the order in which
+// they run.
 namespace rankwise::internal {
 
 // For a recipe that scales: marks the blocks where this rank's input could make a sum overflow.

@@ -12,6 +12,7 @@ constexpr int64_t kMostBytesToWiden = 32 << 10;
 Recipe RecipeOfAverage(const Collective& call) {
   using enum Recipe::Method;
   const DType dtype = call.reduction.dtype;
+  if (!IsFloating(dtype)) return {dtype, ncclSum, kDivided};
   if (dtype == DType::kFloat16) {
     return call.LargestInput() <= kMostBytesToWiden ? Recipe{DType::kFloat32, ncclSum, kConverted}
                                                     : Recipe{dtype, ncclSum, kScaled};

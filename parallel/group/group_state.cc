@@ -65,9 +65,9 @@ void GroupState::RequireUsable() const {
 }
 
 // Returns whether the calls are on the GPU. What it throws leaves the group usable.
-bool GroupState::Prepare(std::span<CallData> calls) {
+bool GroupState::Prepare(std::span<CallData> calls, bool stays_open) {
   RequireUsable();
-  PrepareCalls(calls, {members().name(), rank(), members().size(), status_->timeout()});
+  PrepareCalls(calls, {members().name(), rank(), members().size(), status_->timeout(), stays_open});
   status_->NoteCaller();
   const bool on_gpu = calls.front().signature.location == Location::kGpu;
   if (on_gpu && !gpu_lane_) {
@@ -122,7 +122,7 @@ void GroupState::Run(std::span<CallData> calls, Stream stream) {
 
 Work GroupState::Start(std::span<CallData> calls, Stream stream) {
   const InsideCall inside;
-  const bool on_gpu = Prepare(calls);
+  const bool on_gpu = Prepare(calls, /*stays_open=*/status_->overlaps());
   if (on_gpu) {
     const uint64_t number = gpu_lane_->Start(calls, stream, Observe(*this, calls, stream));
     if (GpuLane::IsCaptured(number)) NoteCapturedCalls(*this, calls);
@@ -132,13 +132,14 @@ Work GroupState::Start(std::span<CallData> calls, Stream stream) {
     return (call.input.size() > 0 && call.input.storage() == nullptr) ||
            (call.output.size() > 0 && call.output.storage() == nullptr);
   });
+  std::shared_ptr<const int> sender = calls.front().sender;
   const uint64_t number = cpu_lane_->Start(calls, stream, Observe(*this, calls, stream));
-  if (!borrows) return {cpu_lane_, number, stream};
+  if (!borrows) return {cpu_lane_, number, stream, std::move(sender)};
   // The last copy of the Work waits for the call, since the borrowed memory may go next.
   const auto await = [lane = cpu_lane_, number](Lane*) {
     if (!in_forked_child) lane->Await(number);
   };
-  return {{cpu_lane_.get(), await}, number, stream};
+  return {{cpu_lane_.get(), await}, number, stream, std::move(sender)};
 }
 
 std::vector<int> GroupState::AllGatherUnseen(std::span<const int> own, CallSite site) {

@@ -86,7 +86,7 @@ class GroupState : public std::enable_shared_from_this<GroupState> {
   void Close(std::optional<CallSite> site);
 
  private:
-  bool Prepare(std::span<CallData> calls);
+  bool Prepare(std::span<CallData> calls, bool stays_open = false);
   void AwaitEarlierCallbacks(const CallData& call) const;
   std::vector<std::shared_ptr<GroupState>> twins() const;
 

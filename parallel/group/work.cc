@@ -27,6 +27,12 @@ bool Work::WaitFor(Seconds limit) const {
 
 bool Work::IsComplete() const { return !lane() || lane_->IsComplete(number_); }
 
+int Work::Sender() const {
+  if (!sender_) internal::Throw<ValueError>("only a receive from any peer has a sender to ask for");
+  Synchronize();
+  return *sender_;
+}
+
 bool Work::HasEnded() const {
   return !lane_ || internal::in_forked_child || !lane_->HoldsMemory(number_);
 }

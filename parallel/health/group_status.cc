@@ -33,7 +33,7 @@ GroupStatus::GroupStatus(std::shared_ptr<Health> health, uint64_t id, Group memb
       ledger_(health_->ledger()),
       slot_(slot),
       timeout_(timeout),
-      transfers_(2 * members_.size()),
+      transfers_(Need::kTypesOfTransfer * members_.size()),
       caller_(std::this_thread::get_id()) {}
 
 void GroupStatus::BeginCall(const Signature& call, CallSite site, Seconds timeout) {
@@ -54,7 +54,7 @@ void GroupStatus::WriteLedger() {
 void GroupStatus::BeginCreation(const Creation& creation, CallSite site, Seconds timeout) {
   const Lock lock(mutex_);
   creation_ = creation;
-  for (const int member : creation.ranks) CountTransfer(member, /*sending=*/true);
+  for (const int member : creation.ranks) CountTransfer(member, Need::Type::kSend);
   BeginCall({.kind = CallKind::kNewGroup}, site, timeout);
   PublishCall();
 }
@@ -105,7 +105,7 @@ std::optional<Wait> GroupStatus::OldestWait() const {
 
 bool GroupStatus::HasMet(int asker, const Need& need) const {
   if (need.type == Need::Type::kCollective) return collectives_ >= need.number;
-  const uint32_t count = transfers_[2 * asker + (need.type == Need::Type::kSend ? 1 : 0)];
+  const uint32_t count = TransfersWith(asker, need.type);
   return static_cast<int32_t>(count - need.number) >= 0;  // The counts wrap.
 }
 

@@ -17,9 +17,16 @@ namespace rankwise::internal {
 class Health;
 
 // What a waiting call needs of one member: that it begins its collective of this number, or its
-// send to this rank or receive from it.
+// send to this rank or receive from it. Transfers that match by their tags are counted apart, and
+// begin only once they have found their partners.
 struct Need {
-  enum class Type : uint8_t { kCollective, kSend, kRecv };
+  enum class Type : uint8_t { kSend, kRecv, kTaggedSend, kTaggedRecv, kCollective };
+  static constexpr int kTypesOfTransfer = 4;
+
+  static Type TypeOfTransfer(bool sending, bool tagged) {
+    if (tagged) return sending ? Type::kTaggedSend : Type::kTaggedRecv;
+    return sending ? Type::kSend : Type::kRecv;
+  }
 
   int peer = 0;  // Within the group.
   Type type = Type::kCollective;
@@ -100,8 +107,8 @@ class GroupStatus {
   }
   void BeginCreation(const Creation& creation, CallSite site, Seconds timeout);
   void CountCollectives(int count);  // Those that were checked along with the current call.
-  uint32_t CountTransfer(int peer, bool sending) {
-    std::atomic<uint32_t>& count = transfers_[2 * peer + (sending ? 1 : 0)];
+  uint32_t CountTransfer(int peer, Need::Type type) {
+    std::atomic<uint32_t>& count = transfers_[IndexOf(peer, type)];
     count.store(count.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
     return count.load(std::memory_order_relaxed);
   }
@@ -134,7 +141,10 @@ class GroupStatus {
   std::optional<Wait> OldestWait() const;
   // Whether this rank has done what `asker`, a member, needs of it.
   bool HasMet(int asker, const Need& need) const;
-  uint32_t SendsTo(int member) const { return transfers_[2 * member + 1]; }
+  uint32_t TransfersWith(int member, Need::Type type) const {
+    return transfers_[IndexOf(member, type)];
+  }
+  uint32_t SendsTo(int member) const { return TransfersWith(member, Need::Type::kSend); }
   // Such as `AllReduce(sum, float32[8]) at train.cc:88 in group "dp"`.
   std::string Describe(const Wait& wait) const;
 
@@ -158,6 +168,9 @@ class GroupStatus {
   void AddTwin(const std::shared_ptr<GroupStatus>& twin);
 
  private:
+  static int IndexOf(int member, Need::Type type) {
+    return Need::kTypesOfTransfer * member + static_cast<int>(type);
+  }
   bool SetOwnIncident(const std::shared_ptr<Incident>& incident);
   void WriteLedger();
 
@@ -176,7 +189,7 @@ class GroupStatus {
   const char* call_file_ = nullptr;
   bool unpublished_ = false;
   std::atomic<uint64_t> collectives_ = 0;
-  std::vector<std::atomic<uint32_t>> transfers_;  // For each member, receives and then sends.
+  std::vector<std::atomic<uint32_t>> transfers_;  // For each member, those of each type.
   std::atomic<std::thread::id> caller_;
   std::atomic<int> unchecked_gpu_calls_ = 0;
 

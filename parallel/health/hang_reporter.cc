@@ -235,6 +235,8 @@ std::string HangReporter::Report(const GroupStatus& group, const Wait& wait,
         "be blocking a rank's stream, ranks may have ordered different groups' calls differently, "
         "or NCCL's network may be down";
     text += health_.gpu_order_note();
+  } else if (inquiry.ranks.size() == 1 && IsTransfer(wait.call.record.signature.kind)) {
+    text += "\n  the rank is its own peer, and has not made the matching call";
   } else if (missing.empty()) {
     text += "\n  every rank has arrived, but the call does not complete";
     for (const Need& need : std::span(wait.needs).first(std::min(wait.needs.size(), kMaxLines))) {

@@ -228,11 +228,12 @@ Failure LocalFailure(const Health& health, std::string_view group, const std::ex
 std::vector<int> RanksInvolved(const GroupStatus& group, const Wait& wait) {
   if (wait.IsCreation()) return wait.creation.ranks;
   const Group& members = group.members();
-  if (!IsTransfer(wait.call.record.signature.kind)) return members.ranks();
+  const Signature& call = wait.call.record.signature;
+  if (!IsTransfer(call.kind) || call.root == kAnyPeer) return members.ranks();
   std::vector<int> ranks;
   std::set<int> peers = {group.rank()};
   for (const Need& need : wait.needs) peers.insert(need.peer);
-  if (wait.needs.empty()) peers.insert(wait.call.record.signature.root);
+  if (wait.needs.empty()) peers.insert(call.root);
   ranks.reserve(peers.size());
   for (const int peer : peers) ranks.push_back(members.ToWorldRank(peer));
   return ranks;

@@ -60,7 +60,8 @@ std::shared_ptr<GroupState> GroupMaker::MakeOne(const Request& request,
   const int rank = *members.ToGroupRank(health_.rank());
   const bool connects =
       on_gpu && !creation.overlap_transfers && !request.comm && members.size() > 1;
-  auto cpu = std::make_unique<CpuBackend>(fabric_, creation.ranks, rank);
+  auto cpu = std::make_unique<CpuBackend>(fabric_, creation.ranks, rank,
+                                          /*matches_tags=*/creation.overlap_transfers && !on_gpu);
   std::shared_ptr<GroupStatus> status;
   std::shared_ptr<GroupState> state;
   creations_->NoteCaller();

@@ -68,6 +68,8 @@ void Job::DestroyGroup(const Communicator& group, CallSite site) {
   state().DestroyGroup(group, site);
 }
 
+void Job::AbortGroup(const Communicator& group, CallSite site) { state().AbortGroup(group, site); }
+
 void Job::Close() {
   if (!internal::in_forked_child) state().Leave(std::nullopt);
 }
@@ -77,13 +79,12 @@ void Job::Abandon(const std::string& reason) {
   state().Leave(fmt::format("has given up ({})", reason));
 }
 
-std::optional<int> bindings::SelfConnectedRanks() {
+bindings::LaunchedPlace bindings::FindLaunchedPlace() {
   const std::optional<internal::Launcher> launcher = internal::FindLauncher();
-  if (!launcher) return std::nullopt;
+  if (!launcher) return {};
   const bool is_own = launcher->name == internal::Launcher::kRankwiseRun ||
                       launcher->name == internal::Launcher::kMpirun;
-  if (!is_own && !internal::MeetsThroughMpi(launcher)) return std::nullopt;
-  return launcher->size.value_or(0);
+  return {launcher->rank, launcher->size, is_own || internal::MeetsThroughMpi(launcher)};
 }
 
 void SetInterruptCheck(InterruptCheck check) { internal::Health::interrupt_check = check; }

@@ -173,8 +173,9 @@ Division JobState::Divide(const Communicator& parent, const Choice& choice,
   return division;
 }
 
-void JobState::DestroyGroup(const Communicator& group, CallSite site) {
-  const std::shared_ptr<GroupState> state = group.state().shared_from_this();
+// Frees the group's name. Only one thread gets past this for each group.
+std::shared_ptr<GroupState> JobState::Unlist(const Communicator& group) {
+  std::shared_ptr<GroupState> state = group.state().shared_from_this();
   state->RequireOpen();
   if (group == world_) Throw<ValueError>("the world lasts as long as its Job");
   Lock lock(groups_mutex_);
@@ -185,12 +186,29 @@ void JobState::DestroyGroup(const Communicator& group, CallSite site) {
   }
   groups_.DestroyGroup(group.name());
   creations_.erase(group.name());
-  lock.unlock();
-  state->Close(site);
-  lock.lock();
-  unfreed_.erase(state);
-  lock.unlock();
+  return state;
+}
 
+void JobState::Free(const std::shared_ptr<GroupState>& state, CallSite site) {
+  state->Close(site);
+  const Lock lock(groups_mutex_);
+  unfreed_.erase(state);
+}
+
+void JobState::AbortGroup(const Communicator& group, CallSite site) {
+  const std::shared_ptr<GroupState> state = Unlist(group);
+  GroupStatus& status = state->status();
+  const std::string text =
+      Message("{} has aborted group \"{}\" at {}", health().Locate(health().rank()), group.name(),
+              DescribeSite(CallRecord({}, site)));
+  health().Fail(status, {Failure::Type::kOther, text, /*printed=*/true}, group.group().ranks());
+  Free(state, site);
+  health().record().Clear(status.incident());
+}
+
+void JobState::DestroyGroup(const Communicator& group, CallSite site) {
+  const std::shared_ptr<GroupState> state = Unlist(group);
+  Free(state, site);
   const GroupStatus& status = state->status();
   if (!status.failed()) return;
   // An error that the program has not seen would otherwise vanish with the group.

@@ -49,6 +49,7 @@ class JobState {
                   CallSite site);
 
   void DestroyGroup(const Communicator& group, CallSite site);
+  void AbortGroup(const Communicator& group, CallSite site);
 
   // Ends this rank's part, once. `trouble` completes "rank 3 on node2 ...", unless all is well.
   void Leave(const std::optional<std::string>& trouble);
@@ -64,6 +65,8 @@ class JobState {
 
   Health& health() const { return *startup_.health; }
   void Start(const JobOptions& options);
+  std::shared_ptr<GroupState> Unlist(const Communicator& group);
+  void Free(const std::shared_ptr<GroupState>& state, CallSite site);
   bool HasGroup(const std::string& name);
 
   void LeaveWithoutUnwinding(const std::string& trouble);

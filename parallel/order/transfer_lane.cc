@@ -181,12 +181,14 @@ std::optional<uint64_t> TransferLane::CallToShow() const {
 std::vector<Need> TransferLane::NeedsOf(uint64_t number) const {
   std::vector<Need> needs;
   for (const Transfer& transfer : pending_.at(number).transfers) {
-    if (!transfer.done) needs.push_back(NeedOf(transfer));
+    // No member is to blame while a transfer waits for any of them, or for this rank.
+    if (transfer.done || transfer.peer == kAnyPeer || transfer.peer == status().rank()) continue;
+    needs.push_back(NeedOf(transfer, status()));
   }
   return needs;
 }
 
-// Moves all calls on, for as long as the same one is to be shown and none of its transfers ends.
+// Moves all calls on, for as long as the same one is to be shown and needs the same.
 void TransferLane::ShowOneCall() {
   Lock lock(mutex_);
   const std::optional<uint64_t> shown = CallToShow();
@@ -197,20 +199,21 @@ void TransferLane::ShowOneCall() {
   status().BeginCall(first.signature, first.site,
                      call.deadline ? *call.deadline - RunningTime() : first.timeout);
   const size_t finished = call.finished;
+  uint64_t matches = backend_->matches();
+  const std::vector<Need> needs = NeedsOf(*shown);
   lock.unlock();
 
-  const auto needs = [&] {
-    const Lock asking(mutex_);
-    return pending_.contains(*shown) ? NeedsOf(*shown) : std::vector<Need>();
-  };
   const auto has_changed = [&] {
     const Lock polling(mutex_);
     Advance();
     if (polled_.contains(*shown)) status().NotePoll();
-    return CallToShow() != shown || pending_.at(*shown).finished != finished;
+    if (CallToShow() != shown || pending_.at(*shown).finished != finished) return true;
+    return std::exchange(matches, backend_->matches()) != backend_->matches() &&
+           NeedsOf(*shown) != needs;
   };
   try {
-    Waiter(status(), Backoff::Style::kSleep, kNoDemand).UntilAny(needs, has_changed);
+    Waiter(status(), Backoff::Style::kSleep, kNoDemand)
+        .UntilAny([&] { return needs; }, has_changed);
   } catch (const Error&) {  // The group has failed, which ends the calls.
     PollUntil(status().health(), &status(), kNoDemand, has_changed);
   }

@@ -16,7 +16,7 @@
 namespace rankwise::internal {
 
 // The calls of a group that overlaps its transfers. Each starts at once, and waits only for earlier
-// ones with the same peer and direction, so they end in any order.
+// ones with the same peer, direction and tag, so they end in any order.
 //
 // Whoever waits or asks moves all of them on, and so does a worker. Nothing waits while it holds
 // the lock. The worker alone writes the ledger, which shows one call at a time: of those that the

@@ -20,7 +20,17 @@ enum JobTag : uint8_t {
 };
 
 // A group's messages to one rank use these, counted from that rank's base for the group.
-enum GroupTag : uint8_t { kVoteTag, kOfferTag, kReadyTag, kDataTag, kGroupTags };
+enum GroupTag : uint8_t {
+  kVoteTag,
+  kOfferTag,
+  kReadyTag,
+  kDataTag,
+  kTaggedOfferTag,
+  kTaggedReadyTag,
+  kTaggedDataTag,
+  kNoteTag,
+  kGroupTags
+};
 
 // Hands out this rank's bases, one for each group.
 class TagRanges {

@@ -107,6 +107,9 @@ class Work:
         """The same for at most `limit`. If it returns False, the call goes on."""
 
     def is_complete(self) -> bool: ...
+    def sender(self) -> int:
+        """For recv_from_any_async(): waits for the call, and returns the rank that has sent."""
+
     def on_end(self, callback: Callable[[], object]) -> None:
         """Has a thread of Rankwise's run `callback` once the call has completed or failed."""
 
@@ -399,6 +402,11 @@ class Communicator:
     def batch_async(
         self, calls: Iterable[Call], *, stream: Stream = None, timeout: _Timeout = None
     ) -> Work: ...
+    def recv_from_any(self, output: Array, *, tag: int = 0, timeout: _Timeout = None) -> int:
+        """Returns the rank that has sent. The group must overlap its transfers."""
+    def recv_from_any_async(
+        self, output: Array, *, tag: int = 0, timeout: _Timeout = None
+    ) -> Work: ...
     def barrier(self, *, timeout: _Timeout = None) -> None:
         """Returns once every member has called it. It waits for no stream."""
     def barrier_async(self, *, timeout: _Timeout = None) -> Work: ...
@@ -457,7 +465,17 @@ class GpuOptions:
     @property
     def max_ctas(self) -> int | None: ...
 
-def self_connected_ranks() -> int | None: ...
+DEFAULT_TIMEOUT: Final[float]
+
+class LaunchedPlace:
+    @property
+    def rank(self) -> int: ...
+    @property
+    def size(self) -> int | None: ...
+    @property
+    def self_connected(self) -> bool: ...
+
+def launched_place() -> LaunchedPlace: ...
 
 class Job:
     def __init__(
@@ -517,6 +535,8 @@ class Job:
     ) -> Mesh:
         """Called by every rank. One axis may be -1, which takes whatever the others leave."""
     def destroy_group(self, group: Communicator) -> None: ...
+    def abort_group(self, group: Communicator) -> None:
+        """Frees the group without finishing its calls, which fail on all members."""
     def close(self) -> None:
         """Finishes this rank's calls and waits for the other ranks."""
     def abandon(self, reason: str) -> None:

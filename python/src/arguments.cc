@@ -98,7 +98,7 @@ DType ToDType(nb::handle value) {
 }
 
 ReduceOp ToReduceOp(std::string_view name) {
-  return Named<ValueError>("op", name, ReduceOp::kAverage);
+  return Named<ValueError>("op", name, ReduceOp::kBitwiseXor);
 }
 
 std::optional<Location> ToLocation(std::optional<std::string_view> name) {

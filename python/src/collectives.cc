@@ -316,6 +316,25 @@ void DefineCollectives(Classes classes) {
                     "timeout"_a = nb::none());
 }
 
+HeldWork RecvFromAnyAsync(const Communicator& group, nb::handle output, int64_t tag,
+                          nb::handle timeout) {
+  const RecvFromAnyOptions options = {.tag = tag, .timeout = TimeoutOf(timeout)};
+  auto memory = std::make_unique<Borrowed>();
+  CallStreams streams{nb::none()};
+  Buffers buffers(*memory, "recv_from_any", streams.chosen(), group.rank());
+  const TensorView& view = buffers.Output(output);
+  ReleaseEndedCalls();
+  HeldWork work(std::move(memory), std::move(streams));
+  WithoutGil([&] {
+    work.Begin([&](Stream) { return group.RecvFromAnyAsync(view, options, buffers.site); });
+  });
+  return work;
+}
+
+int RecvFromAny(const Communicator& group, nb::handle output, int64_t tag, nb::handle timeout) {
+  return RecvFromAnyAsync(group, output, tag, timeout).Sender();
+}
+
 void Barrier(const Communicator& group, nb::handle timeout) {
   const BarrierOptions options = {.timeout = TimeoutOf(timeout)};
   const CallSite site = CallersSite();
@@ -406,6 +425,10 @@ void BindCollectives(nb::module_& module) {
           [](const Communicator& self, nb::handle timeout) {
             self.set_timeout(ToTimeout(timeout));
           })
+      .def("recv_from_any", RecvFromAny, "output"_a, nb::kw_only(), "tag"_a = 0,
+           "timeout"_a = nb::none())
+      .def("recv_from_any_async", RecvFromAnyAsync, "output"_a, nb::kw_only(), "tag"_a = 0,
+           "timeout"_a = nb::none())
       .def("barrier", Barrier, nb::kw_only(), "timeout"_a = nb::none())
       .def("barrier_async", BarrierAsync, nb::kw_only(), "timeout"_a = nb::none())
       .def("synchronize", SynchronizeGroup)

@@ -31,6 +31,7 @@ struct FromOption {
 void BindContext(nb::module_& module) {
   module.attr("GRAPH_MODE") = static_cast<int>(Mode::kGraph);
   module.attr("PYNATIVE_MODE") = static_cast<int>(Mode::kPyNative);
+  module.attr("DEFAULT_TIMEOUT") = Context().timeout.count();
   module.def(
       "set_context",
       [](const nb::kwargs& given) {

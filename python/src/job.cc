@@ -172,6 +172,11 @@ void DestroyGroup(const HeldJob& self, const Communicator& group) {
   ReleaseEndedCalls(/*all=*/true);
 }
 
+void AbortGroup(const HeldJob& self, const Communicator& group) {
+  self.With([&](Job& job, CallSite site) { job.AbortGroup(group, site); });
+  ReleaseEndedCalls(/*all=*/true);
+}
+
 void BindGpuOptions(nb::module_& module) {
   const auto construct = [](GpuOptions* self, bool high_priority, std::optional<int> min_ctas,
                             std::optional<int> max_ctas) {
@@ -212,7 +217,11 @@ void BindJob(nb::module_& module) {
   using Self = const HeldJob&;
   BindGpuOptions(module);
   BindMesh(module);
-  module.def("self_connected_ranks", bindings::SelfConnectedRanks);
+  nb::class_<bindings::LaunchedPlace>(module, "LaunchedPlace")
+      .def_ro("rank", &bindings::LaunchedPlace::rank)
+      .def_ro("size", &bindings::LaunchedPlace::size)
+      .def_ro("self_connected", &bindings::LaunchedPlace::self_connected);
+  module.def("launched_place", bindings::FindLaunchedPlace);
   const auto host_only = "host_only"_a = false;
   const auto overlap = "overlap_transfers"_a = false;
   const auto timeout = "timeout"_a = nb::none();
@@ -234,6 +243,7 @@ void BindJob(nb::module_& module) {
            overlap, timeout, gpu)
       .def("new_mesh", NewMesh, "axes"_a, named, host_only, overlap, timeout, gpu)
       .def("destroy_group", DestroyGroup, "group"_a)
+      .def("abort_group", AbortGroup, "group"_a)
       .def("close", [](HeldJob& self) { self.End(std::nullopt); })
       .def(
           "abandon", [](HeldJob& self, const std::string& reason) { self.End(reason); },

@@ -69,6 +69,12 @@ bool HeldWork::IsComplete() {
   return true;
 }
 
+int HeldWork::Sender() {
+  const int sender = WithoutGil([&] { return work_.Sender(); });
+  Release();
+  return sender;
+}
+
 bool HeldWork::WaitFor(nb::handle limit) {
   const Seconds seconds = ToTimeout(limit);
   if (!WithoutGil([&] { return work_.WaitFor(seconds); })) return false;
@@ -83,6 +89,7 @@ void BindWork(nb::module_& module) {
       .def("wait", &HeldWork::Wait, "stream"_a = nb::none())
       .def("synchronize", &HeldWork::Synchronize)
       .def("wait_for", &HeldWork::WaitFor, "limit"_a)
+      .def("sender", &HeldWork::Sender)
       .def("on_end", &HeldWork::OnEnd, "callback"_a)
       .def("is_complete", &HeldWork::IsComplete);
   module.def("new_lasting_stream",

@@ -34,6 +34,7 @@ class HeldWork {
   void Synchronize();
   bool WaitFor(nb::handle limit);
   bool IsComplete();
+  int Sender();
   void OnEnd(const nb::callable& callback) const;
 
  private:

@@ -56,6 +56,59 @@ const bool kOverlapsAdded = Register({
      }),
      .caught = {"PeerError"},
      .printed = {"rank 3 on ", "has finished"}},
+    {.name = "TagsThatNeverMeetAreNamed",
+     .settings = kCpu | kHosts,
+     .program = Overlapping([](const Stage& s, const rw::Communicator& group) {
+       group.set_timeout(rw::Seconds(2));
+       if (s.rank == 0) group.Send(s.Floats(4), {.peer = 3});
+       if (s.guilty) group.Recv(s.Floats(4), {.peer = 0, .tag = 8});
+     }),
+     .caught = {"TimeoutError"},
+     .printed = {"in a cycle", "Send(float32[4], peer 3)", "tag 8)"}},
+    {.name = "TaggedReceiveFromARankThatFinishesAfterOtherTags",
+     .settings = kCpu | kHosts,
+     .program = Overlapping([](const Stage& s, const rw::Communicator& group) {
+       if (s.guilty) Sleep(0.3), group.Send(s.Floats(4), {.peer = 0, .tag = 2});
+       if (s.rank != 0) return;
+       const rw::Work other = group.RecvAsync(s.Floats(4), {.peer = 3, .tag = 2});
+       group.Recv(s.Floats(4), {.peer = 3, .tag = 1});
+     }),
+     .caught = {"PeerError"},
+     .printed = {"rank 3 on ", "has finished", "tag 1)"}},
+    {.name = "ReceiveFromAnyPeerOfAnotherSize",
+     .settings = kCpu | kHosts,
+     .program = Overlapping([](const Stage& s, const rw::Communicator& group) {
+       if (s.guilty) group.Send(s.Floats(5), {.peer = 0, .tag = 2});
+       if (s.rank == 0) group.RecvFromAny(s.Floats(4), {.tag = 2});
+     }),
+     .caught = {"MismatchError", "", "", "MismatchError"},
+     .printed = {"Recv(float32[4], any peer, tag 2)"}},
+    {.name = "AbortedGroupsLeaveTheOthersAlone",
+     .settings = kCpu | kHosts | kGpu,
+     .program = InJob([](const Stage& s) {
+       const std::vector<int> all = {0, 1, 2, 3};
+       const rw::Communicator idle = s.job.NewGroup("idle", all);
+       const rw::Communicator stuck = s.job.NewGroup("stuck", all, {.host_only = true});
+       const rw::Communicator mail = s.job.NewGroup("mail", all, {.overlap_transfers = true});
+       idle.AllReduce(s.Floats(4));
+       idle.Synchronize();
+       std::vector<int> data(100'000);
+       std::vector<int> letter(1);
+       const rw::Work open = mail.RecvFromAnyAsync(letter, {.tag = 1});
+       s.world.Barrier();
+       if (s.guilty) Sleep(0.3);
+       try {
+         if (!s.guilty) stuck.AllReduce(data);
+       } catch (const rw::PeerError& error) {
+         Say(error.what());
+       }
+       for (const rw::Communicator& group : {stuck, mail, idle}) s.job.AbortGroup(group);
+       Expect(open.HasEnded(), "the open receive has ended");
+       s.world.AllReduce(s.Floats(4));
+       s.job.NewGroup("idle", all).AllReduce(s.Floats(4));
+     }),
+     .succeeds = true,
+     .printed = {"rank 3 on ", "has aborted group \"stuck\" at overlaps.cc:"}},
     {.name = "OpenReceivesInACycleTimeOut",
      .settings = kCpu,
      .program = Overlapping([](const Stage& s, const rw::Communicator& group) {

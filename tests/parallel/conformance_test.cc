@@ -22,11 +22,13 @@ using testing::ThrowsMessage;
 namespace {
 
 constexpr int kDTypes = 13;
-constexpr int kOps = 5;
+constexpr int kOps = 8;
 
 bool IsAllowed(DType dtype, ReduceOp op) {
-  return dtype != DType::kInt16 && dtype != DType::kUInt16 &&
-         (op != ReduceOp::kAverage || IsFloating(dtype));
+  if (dtype == DType::kInt16 || dtype == DType::kUInt16) return false;
+  if (op >= ReduceOp::kBitwiseAnd)
+    return !IsFloating(dtype) && TheJob().location() == rw::Location::kCpu;
+  return op != ReduceOp::kAverage || dtype != DType::kBool;
 }
 
 template <class T>
@@ -55,8 +57,9 @@ class Conformance : public testing::Test {
   reference::Call AnyCall(const rw::Communicator& group, int max_log_bytes) {
     const auto kind = static_cast<Kind>(Draw(reference::kKinds));
     auto dtype = static_cast<DType>(Draw(kDTypes));
-    const auto op = static_cast<ReduceOp>(Draw(kOps));
-    if (kind <= Kind::kReduceScatter && !IsAllowed(dtype, op)) dtype = DType::kFloat32;
+    auto op = static_cast<ReduceOp>(Draw(kOps));
+    if (kind <= Kind::kReduceScatter && !IsAllowed(dtype, op)) dtype = DType::kInt32;
+    if (!IsAllowed(DType::kInt32, op)) op = ReduceOp::kSum;
     const int log_bytes = Draw(max_log_bytes + 1);
     const int64_t bytes = Draw(1 << log_bytes);
     return CallOf(group, kind, dtype, op, bytes, Draw(2) == 0);
@@ -328,7 +331,12 @@ TEST_F(Conformance, RefusesBadArgumentsAndStaysUsable) {
   if (rank_ == 0) {  // Alone, since nothing may reach the peers.
     EXPECT_THROW(world_.AllReduce(Filled(1, int16_t{1})), rw::TypeError);
     EXPECT_THROW(world_.AllReduce(Filled(0, uint16_t{1}), {.op = ReduceOp::kMax}), rw::TypeError);
-    EXPECT_THROW(world_.AllReduce(four, {.op = ReduceOp::kAverage}), rw::TypeError);
+    EXPECT_THROW(world_.AllReduce(rw::Tensor::From({true}), {.op = ReduceOp::kAverage}),
+                 rw::TypeError);
+    EXPECT_THROW(world_.AllReduce(Filled(1, 1.0F), {.op = ReduceOp::kBitwiseOr}), rw::TypeError);
+    if (TheJob().location() == rw::Location::kGpu)
+      refuses([&] { world_.AllReduce(four, {.op = ReduceOp::kBitwiseOr}); },
+              "NCCL has no bitwise_or");
     EXPECT_THROW(world_.AllReduce(four, Filled(4 * size_, 1.0F)), rw::TypeError);
     EXPECT_THROW(world_.Broadcast(four, {.root = -1}), rw::ValueError);
     refuses([&] { world_.Broadcast(four, {.root = size_}); }, "conformance_test.cc:");

@@ -60,12 +60,17 @@ T Reduced(const Call& call, int64_t index) {
       const T next = Element<T>(call, rank, index);
       const auto a = static_cast<uint64_t>(result);  // NOLINT(bugprone-signed-char-misuse)
       const auto b = static_cast<uint64_t>(next);    // NOLINT(bugprone-signed-char-misuse)
-      const uint64_t wrapped = call.op == ReduceOp::kSum ? a + b : a * b;
+      const uint64_t wrapped = call.op == ReduceOp::kProduct      ? a * b
+                               : call.op == ReduceOp::kBitwiseAnd ? a & b
+                               : call.op == ReduceOp::kBitwiseOr  ? a | b
+                               : call.op == ReduceOp::kBitwiseXor ? a ^ b
+                                                                  : a + b;
       result = call.op == ReduceOp::kMin   ? std::min(result, next)
                : call.op == ReduceOp::kMax ? std::max(result, next)
                                            : static_cast<T>(wrapped);
     }
-    return result;
+    using Wide = std::conditional_t<std::is_signed_v<T>, int64_t, uint64_t>;
+    return call.op == ReduceOp::kAverage ? static_cast<T>(Wide{result} / Wide(call.ranks)) : result;
   } else {
     double result = ToDouble(Element<T>(call, 0, index));
     for (int rank = 1; rank < call.ranks; ++rank) {

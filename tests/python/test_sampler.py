@@ -1,12 +1,16 @@
 """The sampler, on its own and in a DataLoader."""
 
+import itertools
 import json
+import pickle
 
 import numpy as np
 import pytest
 
 import rankwise
 from rankwise import DistributedSampler
+
+pytestmark = pytest.mark.filterwarnings("ignore:This DataLoader will create")
 
 
 @pytest.fixture(scope="module")
@@ -40,26 +44,107 @@ def test_bad_values_are_named(world):
         sampler.set_epoch(-1)
 
 
-@pytest.mark.filterwarnings("ignore:This DataLoader will create")
-@pytest.mark.parametrize(
-    "options", [{}, {"num_workers": 2}, {"num_workers": 1, "persistent_workers": True}]
-)
-def test_the_state_follows_the_loop_and_not_the_loader(world, options):
+def loader_of(kind, sampler, items=30, **options):
     from torch.utils.data import DataLoader
+    from torchdata.stateful_dataloader import StatefulDataLoader
 
+    made = StatefulDataLoader if kind == "stateful" else DataLoader
+    return made(range(items), batch_sampler=sampler, **options)
+
+
+def every_loader(test):
+    workers = [{}, {"num_workers": 2}, {"num_workers": 1, "persistent_workers": True}]
+    test = pytest.mark.parametrize("options", workers, ids=["none", "two", "persistent"])(test)
+    return pytest.mark.parametrize("kind", ["plain", "stateful"])(test)
+
+
+def epochs_of(world, count, items=30):
+    sampler = DistributedSampler(world, items, 4, seed=5)
+    return [list(sampler) for _ in range(count)]
+
+
+@every_loader
+def test_the_state_follows_the_loop_and_not_the_loader(world, kind, options):
     model = DistributedSampler(world, 30, 4, seed=5)
     sampler = DistributedSampler(world, 30, 4, seed=5)
-    loader = DataLoader(range(30), batch_sampler=sampler, **options)
-    for stop in (2, None, 6, 0, None):
-        for taken, batch in enumerate(loader):
+    loader = loader_of(kind, sampler, **options)
+    for _ in range(2):
+        for batch in loader:
             expected = model.next_batch()
             assert batch.tolist() == expected.indices.numpy().tolist()
             assert sampler.state_dict() == model.state_dict()
             assert sampler.last_batch.global_size == expected.global_size
-            if taken == stop:
-                break
-    assert sampler.epoch == model.epoch == 3
+    list(itertools.islice(loader, len(loader)))  # It never asks for a batch after the last.
     assert len(list(loader)) == 8 and sampler.epoch == 4
+
+
+@every_loader
+@pytest.mark.parametrize("items", [3, 9, 30])
+def test_a_look_at_a_batch_loses_none(world, kind, options, items):
+    sampler = DistributedSampler(world, items, 4, seed=5)
+    loader = loader_of(kind, sampler, items, **options)
+    for expected in epochs_of(world, 2, items):
+        assert next(iter(loader)).tolist() == expected[0]
+        assert [batch.tolist() for batch in loader] == expected
+
+
+@every_loader
+def test_each_step_is_trained_once_wherever_the_checkpoint_falls(world, kind, options):
+    def start():
+        sampler = DistributedSampler(world, 10, 4, seed=5)
+        loader = loader_of(kind, sampler, 10, **options)
+        return sampler, loader, loader if kind == "stateful" else sampler
+
+    sampler, loader, holder = start()
+    checkpoints, trained = [], []
+    for epoch in range(2):
+        sampler.set_epoch(epoch)
+        for batch in loader:
+            trained.append(batch.tolist())
+            checkpoints.append((epoch, holder.state_dict(), list(trained)))
+        checkpoints.append((epoch + 1, holder.state_dict(), list(trained)))
+
+    for first_epoch, state, trained in checkpoints:
+        sampler, loader, holder = start()
+        holder.load_state_dict(state)
+        for epoch in range(first_epoch, 3):
+            sampler.set_epoch(epoch)
+            trained += [batch.tolist() for batch in loader]
+        assert trained == [batch for epoch in epochs_of(world, 3, 10) for batch in epoch]
+
+
+def test_a_loaded_state_says_where_a_pass_starts_until_one_ends(world):
+    sampler = DistributedSampler(world, 30, 4, seed=5)
+    first, second = epochs_of(world, 2)
+    sampler.load_state_dict(sampler.state_dict() | {"position": 8})
+    assert next(iter(sampler)) == first[2]
+    assert list(sampler) == first[2:] and list(sampler) == second
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "reason"),
+    [
+        ("plain", {"in_order": False}, "in_order=False"),
+        ("stateful", {"in_order": False}, "in_order=False"),
+        ("stateful", {"snapshot_every_n_steps": 3}, "snapshot_every_n_steps"),
+    ],
+)
+def test_a_place_that_cannot_be_known_is_refused(world, kind, options, reason):
+    sampler = DistributedSampler(world, 30, 4)
+    seen = []
+    for batch in loader_of(kind, sampler, num_workers=2, **options):
+        seen += batch.tolist()
+        for ask in (lambda: sampler.last_batch, sampler.state_dict):
+            with pytest.raises(RuntimeError, match=f"could be another batch's.*{reason}"):
+                ask()
+    assert sorted(seen) == list(range(30)) and sampler.state_dict()["epoch"] == 1
+
+
+def test_an_unknown_loader_that_sends_batches_ahead_is_noticed(world):
+    sampler = DistributedSampler(world, 30, 4, shuffle=False)
+    assert pickle.loads(pickle.dumps(next(iter(sampler)))) == [0, 1, 2, 3]
+    with pytest.raises(RuntimeError, match="has read ahead"):
+        sampler.state_dict()
 
 
 class ItemsWithABadOne:

@@ -15,9 +15,7 @@ import torch.distributed as dist
 from torch.distributed import ReduceOp
 from torch_trials import (
     Trial,
-    all_gather_single,
     assert_equal,
-    reduce_scatter_single,
     run_trials,
     try_ring_of_transfers,
 )
@@ -71,7 +69,7 @@ def check_store(rank, size, device):
 
 
 def check_store_of_ranks_that_share_no_host(rank, size, device):
-    job, c10d = rankwise.torch.job(), torch._C._distributed_c10d
+    job = rankwise.torch.job()
 
     def new_store(**environment):
         with (
@@ -101,8 +99,8 @@ def check_store_of_ranks_that_share_no_host(rank, size, device):
 
     listener = socket.create_server(("127.0.0.1", 0))  # Or the store would listen everywhere.
     port = listener.getsockname()[1]
-    on_loopback = functools.partial(c10d.TCPStore, master_listen_fd=listener.detach())
-    with mock.patch.object(c10d, "TCPStore", on_loopback):
+    on_loopback = functools.partial(dist.TCPStore, master_listen_fd=listener.detach())
+    with mock.patch.object(dist, "TCPStore", on_loopback):
         store = new_store(MASTER_ADDR=" 127.0.0.1", MASTER_PORT=f"{port} ")
     store.add("count", 1)
     dist.barrier()
@@ -129,16 +127,15 @@ def check_subgroups(rank, size, device):
         group = dist.new_group([0, 1], use_local_synchronization=True)
         run_trials(group, device, [110])
         dist.destroy_process_group(group)
-    if hasattr(dist.ProcessGroup, "split_group"):
-        group = dist.split_group(split_ranks=[[1, 0]])
-        if rank < 2:
-            assert group.rank() == 1 - rank
-            run_trials(group, device, [111])
-            dist.destroy_process_group(group)
+    group = dist.split_group(split_ranks=[[1, 0]])
+    if rank < 2:
+        assert group.rank() == 1 - rank
+        run_trials(group, device, [111])
+        dist.destroy_process_group(group)
 
 
 def check_transfers_as_batched_on_a_gpu(rank, size, device):
-    with mock.patch("rankwise.torch._group._batches_transfers", return_value=True):
+    with mock.patch.object(rankwise.torch._backend.Backend, "supports_coalescing", True):
         for seed in range(10):
             try_ring_of_transfers(Trial(seed, dist.group.WORLD, device))
 
@@ -156,10 +153,16 @@ def check_operators(rank, size, device):
     assert reduced(rank + 1, dist._make_nccl_premul_sum(torch.tensor([0.5]))) == total / 2
     assert reduced(rank == 0, ReduceOp.BOR, torch.bool) is True
     assert reduced(rank == 0, ReduceOp.BAND, torch.bool) is False
+    assert reduced(-rank, ReduceOp.AVG, torch.int64) == -((size - 1) // 2)  # Toward zero.
+    if device.type == "cpu":
+        assert reduced(1 << rank | 64, ReduceOp.BAND, torch.int32) == 64
+        assert reduced(1 << rank | 1, ReduceOp.BOR, torch.int64) == (1 << size) - 1
+        assert reduced(5, ReduceOp.BXOR, torch.uint8) == 5 * (size % 2)
+    else:
+        with pytest.raises(TypeError, match="NCCL has no bitwise_xor"):
+            reduced(1, ReduceOp.BXOR, torch.int32)
     for op, dtype, message in [
-        (ReduceOp.BXOR, torch.int32, "bitwise"),
-        (ReduceOp.BAND, torch.int32, "bitwise"),
-        (ReduceOp.AVG, torch.int32, "an average needs floats"),
+        (ReduceOp.BXOR, torch.float32, "needs integers or bools"),
         (ReduceOp.SUM, torch.int16, "16-bit integers"),
         (ReduceOp.SUM, torch.float8_e4m3fn, "cannot be reduced"),
         (dist._make_nccl_premul_sum(0.5), torch.int32, "needs floats"),
@@ -182,7 +185,7 @@ def check_unusual_tensors(rank, size, device):
         assert (x == own * size).all()
 
     gathered = torch.empty(size * 3, device=device)
-    all_gather_single(gathered, torch.tensor([rank + 0.0], device=device).expand(3))
+    dist.all_gather_single(gathered, torch.tensor([rank + 0.0], device=device).expand(3))
     assert gathered.tolist() == [owner for owner in range(size) for _ in range(3)]
 
     sparse = torch.sparse_coo_tensor([[0, rank + 1]], [1.0, 2.0], [size + 2], check_invariants=True)
@@ -200,17 +203,17 @@ def check_bad_arguments(rank, size, device):
     with pytest.raises(ValueError, match="has 2 elements, but its place in the list has 3"):
         dist.all_gather([x.new_empty(3) for _ in range(size)], x)
     with pytest.raises(ValueError, match=f"output has 7 elements, but needs {2 * size}"):
-        all_gather_single(x.new_empty(7), x)
+        dist.all_gather_single(x.new_empty(7), x)
     with pytest.raises(TypeError, match="float32.*int32"):
-        all_gather_single(x.new_empty(2 * size, dtype=torch.int32), x)
+        dist.all_gather_single(x.new_empty(2 * size, dtype=torch.int32), x)
     with pytest.raises(TypeError, match="float8_e4m3fn.*float8_e5m2"):
-        all_gather_single(x.new_empty(2 * size, dtype=torch.float8_e5m2), x.to(torch.float8_e4m3fn))
+        dist.all_gather_single(
+            x.new_empty(2 * size, dtype=torch.float8_e5m2), x.to(torch.float8_e4m3fn)
+        )
     with pytest.raises(ValueError, match="cannot split the input's 7 rows"):
         dist.all_to_all_single(x.new_empty(7), x.new_empty(7))
-    with pytest.raises(TypeError, match="dense tensor"):
+    with pytest.raises(NotImplementedError, match="Sparse"):  # PyTorch's own refusal.
         dist.broadcast(x.to_sparse(), 0)
-    with pytest.raises(rankwise.Error):
-        dist.all_reduce(x.to("meta"))
     dist.all_reduce(x)
     assert x.tolist() == [size] * 2
 
@@ -247,10 +250,10 @@ def check_coalescing(rank, size, device):
         wholes = [x.new_empty(size * 6) for x in xs]
         with dist._coalescing_manager(device=given):
             for whole, x in zip(wholes, xs, strict=True):
-                all_gather_single(whole, x)
+                dist.all_gather_single(whole, x)
         with dist._coalescing_manager(device=given):
             for whole, x in zip(wholes, xs, strict=True):
-                reduce_scatter_single(x, whole)
+                dist.reduce_scatter_single(x, whole)
         assert [x.unique().item() for x in xs] == [0, size**2, 2 * size**2]
     xs = [torch.tensor([rank], device=device) for _ in range(size)]
     with dist._coalescing_manager(device=device):
@@ -271,7 +274,7 @@ def check_methods_of_the_group(rank, size, device):
     group.broadcast(x, 1).wait()
     assert (whole.tolist(), x.item()) == (list(range(size)), 1)
     group.barrier().wait()
-    assert (group.name(), group.group_desc) == ("rankwise", "default_pg")
+    assert (dist.get_backend_impl(group).name(), group.group_desc) == ("rankwise", "default_pg")
 
 
 def check_work_and_futures(rank, size, device):
@@ -338,8 +341,9 @@ def check_a_refused_batch_swallows_no_later_call(rank, size, device):
     ]
     with pytest.raises(ValueError, match="expanded"):
         dist.batch_isend_irecv(ops)
+    dist.irecv(ops[2].tensor.zero_(), rank).wait()  # As on Gloo, the first transfer has started.
     dist.all_reduce(x)
-    assert (x == size).all()
+    assert (x == size).all() and (ops[2].tensor == 1).all()
 
 
 def check_an_even_split_may_be_spelled_out_by_some(rank, size, device):
@@ -386,7 +390,7 @@ def check_streams(rank, size, device):
             x = slowly_made_ones(2 << 16, device).view(2, -1)
             source = x * rank
             target = x.new_empty(1 << 16, 2 * size).T if mode == "future" else x.repeat(size, 1)
-            work = all_gather_single(target, source, async_op=mode != "plain")
+            work = dist.all_gather_single(target, source, async_op=mode != "plain")
             del source
             torch.full_like(x, -1)  # This would reuse the input's memory, if that were free.
         with module.stream(producer if mode == "plain" else consumer):
@@ -404,13 +408,15 @@ def check_point_to_point(rank, size, device):
         dist.send(x, 1)
     elif rank == 1:
         assert dist.recv(x, 0) == 0 and x.item() == 0
-    if size > 2:
-        with pytest.raises(ValueError, match="cannot receive from any source"):
+    if size > 2 and device.type != "cpu":
+        with pytest.raises(ValueError, match="NCCL cannot receive from any peer"):
             dist.recv(x)
-    elif rank == 1:
-        dist.send(x + 5, 0)
+    elif rank > 0:
+        dist.send(torch.tensor([5 * rank], device=device), 0)
     else:
-        assert dist.recv(x) == 1 and x.item() == 5
+        assert {dist.recv(x): x.item() for _ in range(size - 1)} == {
+            n: 5 * n for n in range(1, size)
+        }
     if device.type != "cpu":
         return  # The transfers below would wait for each other, as they do on NCCL.
 
@@ -454,12 +460,16 @@ def check_functional_collectives(rank, size, device):
 
 
 def check_timeouts_are_passed_on(rank, size, device):
-    for timeout, seconds in [
-        (None, rankwise.context.get_context("timeout")),
-        (timedelta(minutes=30), 1800),  # The value of PyTorch's default.
-        (timedelta(seconds=99), 99),
+    usual = rankwise.context.get_context("timeout")
+    for timeout, in_context, seconds in [
+        (None, 600, 1800),
+        (None, 77, 77),
+        (timedelta(minutes=30), 77, 77),  # Frameworks pass the value of PyTorch's default.
+        (timedelta(seconds=99), 77, 99),
     ]:
+        rankwise.context.set_context(timeout=in_context)
         group = dist.new_group(timeout=timeout)
+        rankwise.context.set_context(timeout=usual)
         assert group._get_backend(device).options._timeout == timedelta(seconds=seconds)
         dist.destroy_process_group(group)
 

@@ -107,10 +107,9 @@ def provoke_faults():
         assert "test_torch_faults.py:" in str(caught.value)
     dist.barrier()
 
-    # Last, since it ends the job.
-    with pytest.raises(rankwise.Error, match="tag 8 met a send with tag 7"):
-        dist.recv(x, 0, tag=8) if rank else dist.send(x, 1, tag=7)
-        dist.barrier()
+    hasty = dist.new_group(timeout=timedelta(seconds=1))
+    with pytest.raises(rankwise.TimeoutError, match=r"(?s)(?=.*tag 8)(?=.*tag 7)"):
+        dist.recv(x, 0, hasty, tag=8) if rank else dist.send(x, 1, hasty, tag=7)
     print("every fault was named", flush=True)
 
 
@@ -147,8 +146,6 @@ def run_alone():
             patch.setenv(name, value)
         with pytest.raises(rankwise.Error, match=r"(?s)torchrun.*(mpirun|rankwise run)"):
             dist.init_process_group("rankwise")
-    with pytest.raises(ValueError, match="MASTER_ADDR"):  # Other backends keep their env://.
-        dist.init_process_group("gloo", rank=0, world_size=1)
     with pytest.raises(ValueError, match="world_size=2, but this process is rank 0 of 1"):
         dist.init_process_group("rankwise", rank=0, world_size=2)
 

@@ -167,9 +167,7 @@ def compare_with_gloo(folder):
 
     dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=size)
     for trainer, moved in zip(TRAINERS, ours, strict=True):
-        # In PyTorch 2.8, FSDP2 on Gloo does not match DDP on Gloo.
-        is_wrong = trainer is train_fsdp2 and torch.__version__ < "2.9"
-        expected = (train_ddp if is_wrong else trainer)(torch.device("cpu"))
+        expected = trainer(torch.device("cpu"))
         assert expected.abs().max() > 1e-2
         torch.testing.assert_close(moved, expected, rtol=0, atol=tolerance)
         print(f"{trainer.__name__}: weights match to {(moved - expected).abs().max():.1e}")

@@ -8,10 +8,6 @@ import torch
 import torch.distributed as dist
 from torch.distributed import ReduceOp
 
-# PyTorch has renamed these two.
-all_gather_single = getattr(dist, "all_gather_single", dist.all_gather_into_tensor)
-reduce_scatter_single = getattr(dist, "reduce_scatter_single", dist.reduce_scatter_tensor)
-
 assert_equal = functools.partial(torch.testing.assert_close, rtol=0, atol=0, check_device=False)
 
 FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
@@ -130,7 +126,7 @@ def try_all_gather_single(t):
     x = t.tensor(t.values(t.rank))
     if t.own.random() < 0.3:
         x = output[t.rank * t.rows : (t.rank + 1) * t.rows].copy_(x)
-    t.call(all_gather_single, output, x)
+    t.call(dist.all_gather_single, output, x)
     t.expect([output], [torch.cat([t.values(owner) for owner in range(t.size)])])
 
 
@@ -181,7 +177,7 @@ def try_reduce_scatter(t):
 def try_reduce_scatter_single(t):
     x = t.tensor(torch.cat([t.values(t.rank, part) for part in range(t.size)]))
     output = x[t.rank * t.rows : (t.rank + 1) * t.rows] if t.own.random() < 0.3 else t.blank()
-    t.call(reduce_scatter_single, output, x, op=t.op)
+    t.call(dist.reduce_scatter_single, output, x, op=t.op)
     t.expect([output], [t.reduced(t.rank)])
 
 

@@ -43,6 +43,8 @@
   OPTION(single_card, bool, false, AnyValue, "Test mode: all ranks of a host share one GPU.")  \
   OPTION(timeout, Seconds, Seconds(600), CheckDuration,                                        \
          "How long a call may wait before it throws `TimeoutError`.")                          \
+  OPTION(torch, std::string, "off", CheckTorch,                                                \
+         "With replace, PyTorch's gloo and nccl groups run on Rankwise.")                      \
   OPTION(transport, std::string, "auto", CheckTransport,                                       \
          "mpi, sockets or auto, which takes MPI under a launcher that it knows.")              \
   OPTION(variable_memory_max_size, std::string, "unlimited", CheckMemorySize,                  \

@@ -84,6 +84,7 @@ struct CallData {
   bool needs_snapshot = false;  // The input must be copied first, because an output overlaps it.
   std::shared_ptr<Storage> input_owner = {};
   std::shared_ptr<Storage> output_owner = {};
+  std::shared_ptr<int> sender = {};  // Where a receive from any peer notes which one it was.
 };
 
 }  // namespace internal
@@ -130,6 +131,7 @@ class RANKWISE_API Call : private internal::CallData {
   friend class internal::Bucket;
   Call(internal::CallKind kind, const ConstTensorView& from, Output to, Stream on,
        const std::optional<Seconds>& within, Site where);
+  static Call RecvFromAny(Output output, const RecvFromAnyOptions& options, Site site);
   static Call Barrier(const BarrierOptions& options, Site site);
 };
 

@@ -11,7 +11,18 @@
 
 namespace rankwise {
 
-enum class ReduceOp : uint8_t { kSum, kProduct, kMin, kMax, kAverage };
+// An average of integers is their sum, divided toward zero. The bitwise operators take integers and
+// bools in host memory, since NCCL has none.
+enum class ReduceOp : uint8_t {
+  kSum,
+  kProduct,
+  kMin,
+  kMax,
+  kAverage,
+  kBitwiseAnd,
+  kBitwiseOr,
+  kBitwiseXor
+};
 RANKWISE_API std::string_view Name(ReduceOp op);
 
 // The source line that reports show for a call. `file` must last as long as the process.
@@ -88,7 +99,14 @@ using ScatterOptions = GatherOptions;
 struct PeerOptions {
   GroupRank peer;
   Stream stream = {};
-  int64_t tag = 0;  // A send and its receive must have the same. They still match in order.
+  // A send and its receive must have the same. On the CPU, a group that overlaps its transfers
+  // pairs them by it. Elsewhere they match in order.
+  int64_t tag = 0;
+  CallTimeout timeout = std::nullopt;
+};
+
+struct RecvFromAnyOptions {
+  int64_t tag = 0;
   CallTimeout timeout = std::nullopt;
 };
 

@@ -122,6 +122,12 @@ class RANKWISE_API Communicator {
   void Recv(Output output, const PeerOptions& options, Site site = Site::Here()) const {
     Run(Call::Recv(output, options, Blocking(site)));
   }
+  // Receives from whichever other member sends with this tag, and returns that member's rank. It
+  // is for host memory, in a group that overlaps its transfers.
+  int RecvFromAny(Output output, const RecvFromAnyOptions& options = {},
+                  Site site = Site::Here()) const {
+    return RecvFromAnyAsync(output, options, site).Sender();
+  }
   void SendRecv(Input input, Output output, const SendRecvOptions& options,
                 Site site = Site::Here()) const;
 
@@ -193,6 +199,10 @@ class RANKWISE_API Communicator {
   }
   Work RecvAsync(Output output, const PeerOptions& options, Site site = Site::Here()) const {
     return Start(Call::Recv(output, options, site));
+  }
+  Work RecvFromAnyAsync(Output output, const RecvFromAnyOptions& options = {},
+                        Site site = Site::Here()) const {
+    return Start(Call::RecvFromAny(output, options, site));
   }
   Work SendRecvAsync(Lasting input, Output output, const SendRecvOptions& options,
                      Site site = Site::Here()) const;

@@ -83,6 +83,11 @@ class RANKWISE_API Job {
   // order, or leave that to ~Job.
   void DestroyGroup(const Communicator& group, CallSite site = CallSite::Here());
 
+  // Frees the group without finishing its calls. Those fail on all members, also where another
+  // thread waits for them. Other groups go on, unless a call on the GPU was in flight: NCCL frees a
+  // stream only when all of a process's communicators are aborted.
+  void AbortGroup(const Communicator& group, CallSite site = CallSite::Here());
+
   // Ends this rank's part as ~Job does, for a language that destroys objects when it likes.
   void Close();
 
@@ -97,8 +102,13 @@ class RANKWISE_API Job {
 };
 
 namespace bindings {
-// The number of ranks, if MPI or `rankwise run` connects them, so that a Job needs no store.
-RANKWISE_API std::optional<int> SelfConnectedRanks();
+// What the environment says of this process before it has a Job.
+struct LaunchedPlace {
+  int rank = 0;
+  std::optional<int> size = 1;  // Some launchers tell only their own MPI.
+  bool self_connected = false;  // MPI or `rankwise run` connects the ranks, with no store.
+};
+RANKWISE_API LaunchedPlace FindLaunchedPlace();
 }  // namespace bindings
 
 // Has `check` called every few milliseconds by any thread whose wait has become long. If it gives a

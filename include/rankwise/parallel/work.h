@@ -22,10 +22,11 @@ class Lane;
 class RANKWISE_API Work {
  public:
   Work() = default;  // Complete.
-  Work(std::shared_ptr<internal::Lane> lane, uint64_t number, Stream stream)
-      : lane_(std::move(lane)), number_(number), stream_(stream) {}
+  Work(std::shared_ptr<internal::Lane> lane, uint64_t number, Stream stream,
+       std::shared_ptr<const int> sender = nullptr)
+      : lane_(std::move(lane)), number_(number), stream_(stream), sender_(std::move(sender)) {}
 
-  // These five throw the call's error, if it has failed.
+  // These six throw the call's error, if it has failed.
   //
   // On the CPU, Wait() blocks until the call is complete. On the GPU, it orders a stream after the
   // call: the call's own `.stream`, or the given one.
@@ -36,6 +37,8 @@ class RANKWISE_API Work {
   // The same for at most `limit`. Returns whether the call is complete; if it is not, it goes on.
   bool WaitFor(Seconds limit) const;
   bool IsComplete() const;
+  // For RecvFromAnyAsync(): waits for the call, and returns the rank that has sent.
+  int Sender() const;
 
   // Whether the call is done with its memory, having completed or failed. This never throws.
   bool HasEnded() const;
@@ -52,6 +55,7 @@ class RANKWISE_API Work {
   std::shared_ptr<internal::Lane> lane_;
   uint64_t number_ = 0;
   Stream stream_;
+  std::shared_ptr<const int> sender_;
 };
 
 }  // namespace rankwise

@@ -18,17 +18,19 @@ uint64_t HashOf(const Transfer& transfer) {
 
 }  // namespace
 
-ShmPipe::End& ShmPipe::EndOf(const Neighbours::Member& owner, int other, bool sending) {
+ShmPipe::End& ShmPipe::EndOf(const Neighbours::Member& owner, int other, bool sending,
+                             Track track) const {
   End* const ends = reinterpret_cast<End*>(owner.block + sizeof(ShmCollectives::Control));
-  return ends[2 * other + (sending ? 1 : 0)];
+  const int pair = static_cast<int>(track) * neighbours_.size() + other;
+  return ends[2 * pair + (sending ? 1 : 0)];
 }
 
-ShmPipe::ShmPipe(const Neighbours& neighbours, int other, bool sending)
+ShmPipe::ShmPipe(const Neighbours& neighbours, int other, bool sending, Track track)
     : neighbours_(neighbours),
       peer_(neighbours.members[other]),
       salt_(neighbours.self().salt),
-      own_(EndOf(neighbours.self(), other, sending)),
-      other_(EndOf(peer_, neighbours.rank, !sending)) {
+      own_(EndOf(neighbours.self(), other, sending, track)),
+      other_(EndOf(peer_, neighbours.rank, !sending, track)) {
   // The peer looks at these only after it has seen a header.
   own_.chunks.Set(salt_, 0);
   own_.finished.Set(salt_, 0);

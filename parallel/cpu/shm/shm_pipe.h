@@ -12,17 +12,21 @@ class ShmPipe final : public Pipe {
  public:
   static constexpr int64_t kInlineBytes = 4096;
 
-  // The size of a group's block: the collectives' control, then two ends for each neighbour.
-  static int64_t BlockBytes(int neighbours) {
-    return sizeof(ShmCollectives::Control) + 2 * sizeof(End) * neighbours;
+  // The size of a group's block: the collectives' control, then two ends for each neighbour on each
+  // track.
+  static int64_t BlockBytes(int neighbours, int tracks) {
+    return sizeof(ShmCollectives::Control) + 2 * sizeof(End) * neighbours * tracks;
   }
 
-  ShmPipe(const Neighbours& neighbours, int other, bool sending);
+  ShmPipe(const Neighbours& neighbours, int other, bool sending, Track track);
 
   ~ShmPipe() override;
 
   void Start(const Transfer& transfer) override;
   Progress Advance(const Transfer& transfer) override;
+  bool PeerHasStarted() override {
+    return other_.headers[(messages_ + 1) % 2].number.Reached(peer_.salt, messages_ + 1);
+  }
   CallRecord PeerCall() const override { return other_.headers[messages_ % 2].call; }
   bool PeerIsDone() const override { return !other_.finished.Below(peer_.salt, messages_); }
   bool Cancel() override { return true; }  // The group's gate sees to the buffer.
@@ -44,7 +48,7 @@ class ShmPipe final : public Pipe {
     alignas(128) Counter finished;
     Header headers[2];
   };
-  static End& EndOf(const Neighbours::Member& owner, int other, bool sending);
+  End& EndOf(const Neighbours::Member& owner, int other, bool sending, Track track) const;
 
   void CopyDirectly(const Transfer& transfer);
   bool WriteChunk(const Transfer& transfer);

@@ -1,7 +1,7 @@
-"""A torch.distributed backend for CPU and CUDA tensors. Importing this module registers it.
+"""A torch.distributed backend for CPU and CUDA tensors. Importing this module registers it, and so
+does PyTorch when a program names it:
 
-import rankwise.torch
-torch.distributed.init_process_group("rankwise", init_method="rankwise://")
+torch.distributed.init_process_group("rankwise")
 """
 
 import os
@@ -9,13 +9,12 @@ import os
 import torch
 
 import rankwise
-from rankwise.torch import _group, _rendezvous
-from rankwise.torch._job import BACKEND, device, job
+from _rankwise_autoload import BACKEND
+from rankwise.torch import _registration, _rendezvous
+from rankwise.torch._job import device, job
 
 __all__ = ["BACKEND", "device", "job"]
 
 rankwise.skip_frames_in(os.path.dirname(torch.__file__))
-torch.distributed.Backend.register_backend(
-    BACKEND, _group.create, extended_api=True, devices=["cpu", "cuda"]
-)
+_registration.register()
 _rendezvous.register()

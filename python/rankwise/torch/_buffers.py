@@ -7,32 +7,32 @@ from torch import Tensor
 from torch.distributed import ReduceOp
 
 import rankwise
+from rankwise.torch import _private
 
 NATIVE_DTYPES = frozenset(
     [torch.bool, torch.float16, torch.bfloat16, torch.float32, torch.float64]
     + [getattr(torch, f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)]
 )
 
-# By the operators' numbers, which are quicker to look up.
+# By the operators' hashes, which are their numbers, and much the quickest way to get at those.
 PLAIN_OPERATORS = {
-    ReduceOp.SUM.value: "sum",
-    ReduceOp.AVG.value: "average",
-    ReduceOp.PRODUCT.value: "product",
-    ReduceOp.MIN.value: "min",
-    ReduceOp.MAX.value: "max",
+    hash(ReduceOp(ReduceOp.SUM)): "sum",
+    hash(ReduceOp(ReduceOp.AVG)): "average",
+    hash(ReduceOp(ReduceOp.PRODUCT)): "product",
+    hash(ReduceOp(ReduceOp.MIN)): "min",
+    hash(ReduceOp(ReduceOp.MAX)): "max",
+    hash(ReduceOp(ReduceOp.BAND)): "bitwise_and",
+    hash(ReduceOp(ReduceOp.BOR)): "bitwise_or",
+    hash(ReduceOp(ReduceOp.BXOR)): "bitwise_xor",
 }
-_BOOL_OPERATORS = {ReduceOp.BAND: "min", ReduceOp.BOR: "max"}
+_BOOL_OPERATORS = {"bitwise_and": "min", "bitwise_or": "max"}  # NCCL has these too.
 
 
-def plain(tensor: Tensor) -> Tensor:
-    """The tensor that holds the values. A subclass with its own dispatch may hold none."""
-    if not tensor._python_dispatch:  # type: ignore[attr-defined]
-        return tensor
-    if hasattr(tensor, "trigger_wait"):  # The result of a functional collective.
-        return plain(tensor.trigger_wait())
-    raise rankwise.TypeError(
-        f"rankwise: a {type(tensor).__name__} cannot be communicated; pass the tensor that it wraps"
-    )
+def flattened(argument: object) -> list[Tensor]:
+    """The tensors in an argument of PyTorch's, which may be a list of lists."""
+    if isinstance(argument, list):
+        return [tensor for part in argument for tensor in flattened(part)]
+    return [argument] if isinstance(argument, Tensor) else []
 
 
 def is_direct(tensor: Tensor) -> bool:
@@ -46,7 +46,6 @@ def is_direct(tensor: Tensor) -> bool:
 
 def dense(tensor: Tensor) -> Tensor:
     """The tensor if it is direct, else a copy that is."""
-    tensor = plain(tensor)
     if is_direct(tensor):
         return tensor
     return tensor.detach().resolve_conj().resolve_neg().contiguous()
@@ -73,30 +72,24 @@ def native(tensor: Tensor) -> Tensor:
 
 def copy(sources: Sequence[Tensor], targets: Sequence[Tensor]) -> None:
     """Writes unseen by autograd, as collectives do, whatever the calling thread's mode."""
-    with torch._C._InferenceMode(True):  # torch.inference_mode() takes longer than a small call.
+    with _private.InferenceMode(True):
         for source, target in zip(sources, targets, strict=True):
-            target.data.copy_(source.view_as(target))
+            target.data.copy_(source.view(target.shape))
 
 
 def operator(op: ReduceOp, dtype: torch.dtype) -> tuple[str, float | Tensor | None]:
     """Rankwise's name for `op`, and the factor by which to multiply the inputs first, if any."""
-    kind = op.op
-    name = PLAIN_OPERATORS.get(kind.value)
-    scales = name is None and kind == ReduceOp.PREMUL_SUM
-    if name is None:
-        name = "sum" if scales else _BOOL_OPERATORS.get(kind) if dtype is torch.bool else None
-    if name is None:
-        raise rankwise.TypeError(
-            f"rankwise: {dtype} cannot be reduced with {kind.name}, because NCCL has no bitwise "
-            "operators; use all_gather"
-        )
+    scales = hash(op) not in PLAIN_OPERATORS and op.op == ReduceOp.PREMUL_SUM
+    name = "sum" if scales else PLAIN_OPERATORS[hash(op)]
+    if dtype is torch.bool:
+        name = _BOOL_OPERATORS.get(name, name)
     if dtype not in NATIVE_DTYPES and not (dtype.is_complex and name in ("sum", "average")):
-        raise rankwise.TypeError(f"rankwise: {dtype} cannot be reduced with {kind.name}")
+        raise rankwise.TypeError(f"rankwise: {dtype} cannot be reduced with {op.op.name}")
     if not scales:
         return name, None
     if not (dtype.is_floating_point or dtype.is_complex):
         raise rankwise.TypeError(f"rankwise: PREMUL_SUM needs floats, not {dtype}")
-    return name, op.__getstate__()[1]  # type: ignore[index]
+    return name, op.factor
 
 
 def split_rows(

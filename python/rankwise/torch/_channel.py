@@ -7,7 +7,6 @@ from datetime import timedelta
 from typing import Any
 
 import torch
-import torch.distributed as dist
 
 import rankwise
 from rankwise.torch import _direct, _job
@@ -43,8 +42,8 @@ def _new_name(ranks: list[int], world_size: int) -> str:
 
 
 def _own(timeout: timedelta | None) -> timedelta | None:
-    """PyTorch gives a call that has no timeout of its own a negative one."""
-    return timeout if timeout is not None and timeout > _ZERO else None
+    """PyTorch gives a call that has no timeout of its own a negative one. Rankwise takes no 0."""
+    return None if timeout is None or timeout < _ZERO else max(timeout, timedelta.resolution)
 
 
 class Channel:
@@ -54,16 +53,14 @@ class Channel:
         self,
         job: rankwise.Job,
         ranks: list[int],
-        timeout: timedelta | None,
-        gpu: rankwise.GpuOptions | None,
+        seconds: float,
+        gpu: rankwise.GpuOptions | None,  # None for a group that takes only CPU tensors.
         parent: "Channel | None" = None,  # If all of its ranks take part.
     ) -> None:
         self.job = job
         self.ranks = ranks
-        self.device = _job.device() if _job.uses_cuda(job) else torch.device("cpu")
+        self.device = _job.device() if gpu is not None else torch.device("cpu")
         on_cpu = self.device.type == "cpu"
-        # PyTorch passes this very object when the user gave none, and then the context's applies.
-        seconds = None if timeout is dist.default_pg_timeout else timeout
         name = _new_name(ranks, job.size)
         group = None
         if parent is not None and not on_cpu:
@@ -125,7 +122,7 @@ class Channel:
         if type(results) is not list:
             results = [results]
         running = self._running
-        if len(results) != 1 or options.timeout > _ZERO or running.copying or pending:
+        if len(results) != 1 or options.timeout >= _ZERO or running.last_copying or pending:
             return False, None
         on_gpu = results[0].is_cuda
         asynchronous = options.asyncOp
@@ -133,7 +130,7 @@ class Channel:
             self.catch_up(wait=not (on_gpu or asynchronous))
         try:
             started = way(self.group if on_gpu else self._on_host, asynchronous, *arguments)
-        except (_direct.Indirect, rankwise.TypeError, rankwise.ValueError):
+        except _direct.INDIRECT:
             return False, None
         if started is None:
             return True, None
@@ -164,7 +161,8 @@ class Channel:
         started = group.batch_async(plan.calls, timeout=timeout)
         if plan.results and plan.results[0].is_cuda:
             return self._on_gpu(started, plan, self._side)
-        work = CpuWork(started, plan.results, plan.after, self._futures)
+        earlier = self._running.last_copying
+        work = CpuWork(started, plan.results, plan.after, self._futures, earlier)
         self._running.add_on_cpu(started, plan.written, work if plan.after else None)
         return work
 
@@ -176,6 +174,13 @@ class Channel:
         started = self._gpu_transfers.start(plan)
         return self._on_gpu(started, plan, self._sides.of_transfers(frozenset(plan.route)))
 
+    def receive_from_any(self, tensor: torch.Tensor, tag: int) -> Work:
+        plan = self.new_plan()
+        started = self._transfers.recv_from_any_async(plan.recv_from_any(tensor), tag=tag)
+        work = CpuWork(started, plan.results, plan.after, None)
+        work.source = started.sender
+        return work
+
     def barrier(self, asynchronous: bool, timeout: timedelta | None) -> Work | None:
         if self.device.type == "cuda":  # As on NCCL, it waits for the GPU too.
             self.group.synchronize()
@@ -184,10 +189,8 @@ class Channel:
             rankwise.synchronize(torch.cuda.current_stream(self.device))
         self.catch_up(wait=False)
         if asynchronous:
-            copies = [work.wait for work in self._running.copying.copy()]
-            return CpuWork(
-                self.group.barrier_async(timeout=_own(timeout)), [], copies, self._futures
-            )
+            started = self.group.barrier_async(timeout=_own(timeout))
+            return CpuWork(started, [], (), self._futures, self._running.last_copying)
         self.group.barrier(timeout=_own(timeout))
         self.catch_up(wait=True)
         return None
@@ -196,6 +199,13 @@ class Channel:
         if self._futures.unfinished:
             self._futures.let_callbacks_go_first()
         self._running.retire(wait)
+
+    def abort(self) -> None:
+        if self._closed or self.job.closed:
+            return
+        self._closed = True
+        for group in self._groups:
+            self.job.abort_group(group)
 
     def close(self) -> None:
         if self._closed or self.job.closed:

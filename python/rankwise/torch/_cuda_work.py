@@ -2,12 +2,11 @@
 
 from typing import cast
 
-import torch
 from torch import Tensor
 from torch.futures import Future
 
 import rankwise
-from rankwise.torch._compiler import never_traced
+from rankwise.torch._private import DeviceFuture, never_traced
 from rankwise.torch._side_streams import SideStream
 from rankwise.torch._work import Work
 
@@ -34,6 +33,6 @@ class CudaWork(Work):
         # A CUDA future is complete at once, and notes the current stream for its users to follow.
         side = self._side
         self._work.wait(side.handle)
-        future = torch._C.Future(side.devices)  # type: ignore[var-annotated]
+        future = DeviceFuture(side.devices)
         side.run(future.set_result, self._results)
         return cast("Future[list[Tensor]]", future)

@@ -3,9 +3,8 @@
 import threading
 from collections.abc import Callable
 
-import torch
-
 import rankwise
+from rankwise.torch import _private
 
 
 class _ThisThread(threading.local):
@@ -55,7 +54,7 @@ class OrderedFutures:
 
     def let_callbacks_go_first(self) -> None:
         """A DDP hook's callbacks may make calls. All ranks must make them before the next hook's."""
-        if torch._C._current_graph_task_id() != -1:
+        if _private.current_backward_pass() != -1:
             self.await_all()
 
     def await_all(self) -> None:

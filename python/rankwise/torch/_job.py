@@ -1,18 +1,21 @@
 """The Job behind the process groups, and its device."""
 
 import multiprocessing
-from datetime import timedelta
-from typing import Any
+from typing import NamedTuple
 
 import torch
 import torch.distributed as dist
-from torch._C import _distributed_c10d as c10d
 
 import rankwise
 from rankwise import _core, context
-from rankwise.torch._callers import arguments_of
 
-BACKEND = "rankwise"
+
+class Place(NamedTuple):
+    """What PyTorch has settled on, for ranks that meet in its store."""
+
+    rank: int
+    size: int
+    store: dist.Store
 
 
 class _OwnJob(rankwise.Job):
@@ -39,41 +42,44 @@ def note_default_group(job: rankwise.Job, group: object) -> None:
 
 def launcher_connects(size: int) -> bool:
     """Whether this process is a rank that needs no store. A negative size was not given."""
-    launched = _core.self_connected_ranks()
-    if launched is None or size in (-1, launched):
-        return launched is not None
+    launched = _core.launched_place()
+    if not launched.self_connected or size in (-1, launched.size):
+        return launched.self_connected
     # A lone rank may make a larger job with others, and any rank may start one with mp.spawn.
-    return launched != 1 and multiprocessing.parent_process() is None
+    return launched.size != 1 and multiprocessing.parent_process() is None
 
 
 def join(
-    timeout: timedelta | None, rank: int = -1, size: int = -1, store: c10d.Store | None = None
+    timeout: float,
+    place: Place | None = None,
+    device_id: torch.device | None = None,
+    only_cpu: bool = False,
 ) -> rankwise.Job:
     """The program's Job, or else a new one, and makes its GPU PyTorch's current one.
 
     A job that is made here outlives destroy_process_group(), for the next init_process_group(),
     unless that gives a store to meet in.
     """
-    place: dict[str, Any] = {}
-    if store is not None and not launcher_connects(size):
-        place = {"rank": rank, "size": size, "store": store}
+    if place and launcher_connects(place.size):
+        place = None
     joined = rankwise.Job.current()
     if (
         place
         and isinstance(joined, _OwnJob)
-        and (joined.has_store or (joined.rank, joined.size) != (rank, size))
+        and (joined.has_store or (joined.rank, joined.size) != (place.rank, place.size))
     ):
         joined.close()
         joined = None
-    wanted = _wanted_gpu()
+    wanted = _wanted_gpu(device_id)
     if joined is None:
-        if wanted is not None:
-            context.set_context(device_id=wanted)
-        elif torch.version.cuda is None and context.get_context("device_target") == "auto":
+        if (only_cpu or torch.version.cuda is None) and context.get_context(
+            "device_target"
+        ) == "auto":
             context.set_context(device_target="CPU")
-        given = None if timeout is dist.default_pg_timeout else timeout
-        joined = _OwnJob(host_only=True, timeout=given, **place)
-        joined.has_store = bool(place)
+        elif wanted is not None:
+            context.set_context(device_id=wanted)
+        joined = _OwnJob(host_only=True, timeout=timeout, **(place._asdict() if place else {}))
+        joined.has_store = place is not None
     if uses_cuda(joined):
         own = device()
         if wanted not in (None, own.index):
@@ -111,9 +117,8 @@ def device() -> torch.device:
     return torch.device("cuda", context.get_context("device_id"))
 
 
-def _wanted_gpu() -> int | None:
-    given = (arguments_of("init_process_group", within=8) or {}).get("device_id")
-    if isinstance(given, torch.device) and given.type == "cuda":
+def _wanted_gpu(given: torch.device | None) -> int | None:
+    if given is not None and given.type == "cuda":
         return given.index
     if not torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
         return None
@@ -121,16 +126,15 @@ def _wanted_gpu() -> int | None:
 
 
 def require_place(job: rankwise.Job, rank: int, size: int) -> None:
-    """Refuses a rank or a world size that is not the job's. A negative one was not given."""
-    if (rank < 0 or rank == job.rank) and (size < 0 or size == job.size):
+    """Refuses a rank or a world size that is not the job's."""
+    if (rank, size) == (job.rank, job.size):
         return
-    given = ", ".join(f"{k}={v}" for k, v in {"rank": rank, "world_size": size}.items() if v >= 0)
     remedy = (
         "Leave rank and world_size out, or give an init_method for ranks that you start yourself"
     )
     if not isinstance(job, _OwnJob):
         remedy = "Its own Job is open: close that first, or give it the same rank and size"
     raise rankwise.ValueError(
-        f"rankwise: torch.distributed was given {given}, but this process is rank {job.rank} of "
-        f"{job.size}. {remedy}"
+        f"rankwise: torch.distributed was given rank={rank}, world_size={size}, but this process "
+        f"is rank {job.rank} of {job.size}. {remedy}"
     )

@@ -1,15 +1,15 @@
 """Turns each of PyTorch's calls into a batch of Rankwise's, with any copies before and after."""
 
+import bisect
 import functools
 from collections.abc import Callable, Sequence
 
-import torch
 from torch import Tensor
 from torch.distributed import ReduceOp
 
 import rankwise
 from rankwise import Call
-from rankwise.torch._buffers import copy, dense, is_direct, native, operator, plain, split_rows
+from rankwise.torch._buffers import copy, dense, extent, is_direct, native, operator, split_rows
 
 # On the CPU, a list of parts this large is faster moved part by part than packed into one buffer.
 _UNPACKED_FROM_BYTES = 16 << 10
@@ -23,6 +23,7 @@ class Plan:
 
     __slots__ = (
         "_await_writers",
+        "_extents",
         "after",
         "calls",
         "rank",
@@ -44,6 +45,7 @@ class Plan:
         self.after: list[Callable[[], object]] = []  # Once the calls are complete.
         self.results: list[Tensor] = []  # The outputs, or the input on a rank that has none.
         self.written: list[Tensor] = []
+        self._extents: list[tuple[int, int]] = []  # Of the outputs that need no copy, in order.
         self.route: list[tuple[int, bool]] = []  # For each transfer, its peer and whether it sends.
 
     def all_reduce(self, tensor: Tensor, op: ReduceOp) -> None:
@@ -77,7 +79,7 @@ class Plan:
                 part = source if root == self.rank else buffer
                 self.calls.append(Call.broadcast(part, buffer, root=root))
             return
-        packed = plain(tensor).new_empty(sum(sizes))
+        packed = tensor.new_empty(sum(sizes))
         self.calls.append(Call.all_gather(source, native(packed), counts=_counts(sizes, packed)))
         self.results += outputs
         targets = [_writable(output) for output in outputs]
@@ -122,8 +124,10 @@ class Plan:
         sizes = self._sizes("reduce_scatter", tensors, output)
         if not _are_large(tensors):
             for tensor in tensors:
-                self._await_writers(plain(tensor), True)
-            packed = torch.cat([dense(tensor).detach().view(-1) for tensor in tensors])
+                self._await_writers(tensor, True)
+            packed = output.new_empty(sum(sizes))  # torch.cat() would be subject to autocast.
+            parts = zip(packed.split_with_sizes(sizes), tensors, strict=True)
+            copy(tensors, [part.view(tensor.shape) for part, tensor in parts])
             self.reduce_scatter(output, packed, op, _counts(sizes, packed))
             return
         name, factor = operator(op, output.dtype)
@@ -159,8 +163,11 @@ class Plan:
         self.calls.append(Call.recv(self._output(tensor), peer=peer, tag=tag))
         self.route.append((peer, False))
 
+    def recv_from_any(self, tensor: Tensor) -> Tensor:
+        """Such a receive is in no batch, so this only returns its buffer."""
+        return self._output(tensor)
+
     def _input(self, tensor: Tensor, factor: float | Tensor | None = None) -> Tensor:
-        tensor = plain(tensor)
         if factor is None and is_direct(tensor):
             self._await_writers(tensor, False)
             return native(tensor)
@@ -174,15 +181,28 @@ class Plan:
     def _output(self, tensor: Tensor, keep: bool = False) -> Tensor:
         """A buffer whose contents end up in `tensor`. With `keep`, it starts with its values."""
         self.results.append(tensor)
-        tensor = plain(tensor)
-        direct = is_direct(tensor)
+        direct = is_direct(tensor) and self._is_first_to_write(tensor)
         self._will_write(tensor, keep and not direct)
         if direct:
             return native(tensor)
         tensor = _writable(tensor)
-        staged = dense(tensor) if keep else tensor.new_empty(tensor.shape)
+        staged = tensor.new_empty(tensor.shape)
+        if keep:
+            copy([tensor], [staged])
         self.after.append(functools.partial(copy, [staged], [tensor]))
         return native(staged)
+
+    def _is_first_to_write(self, tensor: Tensor) -> bool:
+        """A batch's outputs must not overlap. Where a list has one tensor twice, the later place is
+        therefore written by a copy afterwards, and so the last wins, as on Gloo."""
+        own = extent(tensor)
+        index = bisect.bisect(self._extents, (own.start, own.stop))
+        neighbours = self._extents[max(index - 1, 0) : index + 1]
+        if any(own.start < stop and start < own.stop for start, stop in neighbours):
+            return False
+        if own:
+            self._extents.insert(index, (own.start, own.stop))
+        return True
 
     def _will_write(self, tensor: Tensor, reads_now: bool = False) -> None:
         self._await_writers(tensor, reads_now)
@@ -226,9 +246,8 @@ class Plan:
 
 
 def _writable(tensor: Tensor) -> Tensor:
-    tensor = plain(tensor)
     if not is_direct(tensor) and any(
-        extent > 1 and step == 0 for extent, step in zip(tensor.shape, tensor.stride(), strict=True)
+        length > 1 and step == 0 for length, step in zip(tensor.shape, tensor.stride(), strict=True)
     ):
         raise rankwise.ValueError("rankwise: an expanded tensor cannot be an output; clone it")
     return tensor

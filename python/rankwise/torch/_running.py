@@ -9,10 +9,10 @@ import threading
 from collections.abc import Iterable
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
 import rankwise
+from rankwise.torch import _private
 from rankwise.torch._buffers import extent, is_direct
 from rankwise.torch._side_streams import forget_ended_copies, pending
 from rankwise.torch._work import CpuWork
@@ -32,18 +32,18 @@ class RunningCalls:
     def __init__(self, group: rankwise.Communicator) -> None:
         self._group = group
         self.on_cpu: collections.deque[_Call] = collections.deque()
-        self.copying: set[CpuWork] = set()
+        self.last_copying: CpuWork | None = None  # The latest whose result may not be copied out.
         self._retiring = threading.Lock()
 
     def add_on_cpu(
         self, started: rankwise.Work, written: list[Tensor], copying: CpuWork | None
     ) -> None:
         if copying:
-            self.copying.add(copying)
+            self.last_copying = copying
         self.on_cpu.append(_Call(started, [extent(tensor) for tensor in written], copying))
 
     def await_writers(self, tensor: Tensor, reads_now: bool) -> None:
-        if not (reads_now or self.copying or pending):
+        if not (reads_now or self.last_copying or pending):
             return
         is_direct(tensor)  # Refuses one that has no strides.
         own = extent(tensor)
@@ -52,7 +52,7 @@ class RunningCalls:
                 if _overlaps(own, map(extent, copies.written)):
                     copies.wait()
             if reads_now:
-                stream = torch._C._cuda_getCurrentRawStream(tensor.get_device())
+                stream = _private.current_raw_stream(tensor.get_device())
                 self._group._follow_writers(own.start, len(own), stream)
             return
         for call in self.on_cpu.copy():
@@ -74,4 +74,5 @@ class RunningCalls:
                 with self._retiring:  # Another thread may have waited for it too.
                     if self.on_cpu and self.on_cpu[0] is oldest:
                         self.on_cpu.popleft()
-                        self.copying.discard(oldest.copying)
+                        if self.last_copying is oldest.copying:
+                            self.last_copying = None

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 import rankwise
+from rankwise.torch import _private
 
 _spare_handles: list[int] = []  # PyTorch's allocator may remember a stream, so none is destroyed.
 
@@ -44,12 +45,12 @@ class SideStream:
 
     def run(self, function: Callable[..., object], *arguments: object) -> None:
         """Calls it with this stream current, in a fraction of the time of torch.cuda.stream()."""
-        earlier = torch._C._cuda_getCurrentStream(self._identity[1])
-        torch._C._cuda_setStream(*self._identity)
+        earlier = _private.current_stream_identity(self._identity[1])
+        _private.set_stream_identity(*self._identity)
         try:
             function(*arguments)
         finally:
-            torch._C._cuda_setStream(*earlier)
+            _private.set_stream_identity(*earlier)
 
     def close(self) -> None:
         if "handle" in vars(self):
@@ -122,7 +123,7 @@ class SideStreams:
 
 def forget_ended_copies() -> None:
     """For those that nobody waits for. Two at a time keep up with one new call."""
-    if torch._C._cuda_isCurrentStreamCapturing():
+    if torch.cuda.is_current_stream_capturing():
         return
     for _ in range(min(2, len(pending))):
         copies = next(iter(pending), None)

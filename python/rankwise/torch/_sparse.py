@@ -13,7 +13,7 @@ def total(group: rankwise.Communicator, tensor: Tensor, op: ReduceOp) -> Tensor:
     if op.op != ReduceOp.SUM:
         raise rankwise.TypeError(f"rankwise: a sparse tensor cannot be reduced with {op.op.name}")
     own = tensor.detach().coalesce()
-    header = torch.tensor([own._nnz(), own.sparse_dim(), *own.shape], device="cpu")
+    header = torch.tensor([len(own.values()), own.sparse_dim(), *own.shape], device="cpu")
     headers = header.new_empty(group.size, len(header))
     group.all_gather(header, headers)
     entries, *forms = headers.T.tolist()
