@@ -58,7 +58,7 @@ function(rankwise_test name)
     list(APPEND arg_LABELS hosts)
   endif()
   # scripts/test leaves these out unless it is asked for them, to stay under 15 minutes.
-  set(slow "package.(fetch_content|headers)" "python.(install|stand_in|torch_faults|torch_training)"
+  set(slow "package.(fetch_content|headers)" "python.(install|stand_in|torch_(faults|found|training))"
            "conformance_(7|hosts_3)" "^faults_(hosts$|.*sockets)" "^(options_simulated|soak)" large)
   list(JOIN slow | slow)
   if(name MATCHES "${slow}")

@@ -45,8 +45,9 @@ def launcher_connects(size: int) -> bool:
     launched = _core.launched_place()
     if not launched.self_connected or size in (-1, launched.size):
         return launched.self_connected
-    # A lone rank may make a larger job with others, and any rank may start one with mp.spawn.
-    return launched.size != 1 and multiprocessing.parent_process() is None
+    # A lone rank may make a larger job with others, and any rank may start one with mp.spawn. An MPI
+    # that a process has started for itself, as Lightning does to look for one, gives no size.
+    return launched.size not in (1, None) and multiprocessing.parent_process() is None
 
 
 def join(
