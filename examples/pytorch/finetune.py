@@ -121,7 +121,9 @@ def main() -> None:
         gathered = StateDictOptions(full_state_dict=True, cpu_offload=True)
         weights = get_model_state_dict(model, options=gathered)
         if rank == 0:
-            network.save_pretrained(options.output, state_dict=weights)
+            whole: Any = AutoModelForCausalLM.from_pretrained(options.model, dtype=torch.float32)
+            whole.load_state_dict(weights)  # Tied weights are then saved once.
+            whole.save_pretrained(options.output)
             tokenizer.save_pretrained(options.output)
     dist.barrier()
     dist.destroy_process_group()

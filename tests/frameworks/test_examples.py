@@ -58,7 +58,7 @@ def test_ddp_and_fsdp2_learn_the_text_alike(folder, tmp_path):
     tokens = AutoTokenizer.from_pretrained(saved)(TEXT.replace("\r", "")[:100], return_tensors="pt")
     with torch.no_grad():
         before, *after = (
-            model(**tokens, labels=tokens.input_ids).loss
+            model(**tokens, labels=tokens.input_ids).loss.item()
             for model in [AutoModelForCausalLM.from_pretrained(folder), *models]
         )
     assert after[0] < before - 0.3 and after[1] == pytest.approx(after[0], abs=1e-3)

@@ -116,7 +116,7 @@ def check_a_wide_batch_meets_lone_transfers(rank, size, device):
         for work in dist.batch_isend_irecv(ops):
             work.wait()
         assert theirs[:, 0].tolist() == list(range(size))
-        shares = group._channel._gpu_transfers._shares
+        shares = dist.get_backend_impl(group)._channel._gpu_transfers._shares
         assert [shares[peer] for peer in range(1, size)] == [False] + [size > 3] * (size - 2)
     else:
         if rank == 1:
@@ -146,7 +146,9 @@ def check_options_are_honoured_or_refused(rank, size, device):
     options.config.max_ctas = 4
     group = dist.new_group(pg_options=options)
     with pytest.raises(rankwise.ValueError, match="max_ctas 4"):  # The name is taken, with these.
-        rankwise.torch.job().new_group(group._channel.group.name, range(size))
+        rankwise.torch.job().new_group(
+            dist.get_backend_impl(group)._channel.group.name, range(size)
+        )
     dist.destroy_process_group(group)
 
     options.config.cga_cluster_size = 2

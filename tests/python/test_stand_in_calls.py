@@ -1,8 +1,11 @@
 """The checks that need CUDA tensors, on the stand-in card with real values."""
 
+import os
+
 import cuda_checks
 import host_operators
 import test_torch_training
+import torch
 import torch.distributed as dist
 
 import rankwise.torch
@@ -22,6 +25,34 @@ def test_a_pipeline_on_an_old_driver(launch):
 def test_a_calls_own_timeout(launch):
     result = launch(cuda_checks.time_out_by_a_calls_own_limit, 2, nccl="simulated", check=False)
     assert "the call has timed out" in result.stdout, result.stdout
+
+
+def test_names_with_cuda(launch):
+    output = launch(use_each_name, 2, nccl="simulated", launcher="rankwise").stdout
+    assert output.count("every name works") == 2, output
+
+
+def use_each_name():
+    host_operators.install()
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    device = torch.device("cuda", 1 - int(os.environ["RANK"]))  # Not the job's own choice.
+    for name, role, on_cpu in [
+        ("nccl", "replace", "rankwise"),
+        ("cpu:gloo,cuda:nccl", "replace", "rankwise"),
+        ("cpu:gloo,cuda:rankwise", "off", "gloo"),
+    ]:
+        rankwise.context.set_context(torch=role)
+        dist.init_process_group(name, device_id=device)
+        assert rankwise.torch.device() == device
+        assert dist.get_backend_impl(device=torch.device("cpu")).name() == on_cpu
+        assert dist.get_backend_impl(device=device).name() == "rankwise"
+        assert test_torch_training.train_ddp(device).abs().max() > 0
+        x = torch.ones(1)
+        dist.all_reduce(x, group=dist.new_group(backend="gloo"))
+        assert x.item() == 2
+        dist.barrier()
+        dist.distributed_c10d._abort_process_group() if name == "nccl" else dist.destroy_process_group()
+    print("every name works")
 
 
 def run_pipeline():
