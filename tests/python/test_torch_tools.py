@@ -19,7 +19,7 @@ import rankwise.torch
 
 
 def test_as_on_gloo(launch):
-    result = launch(run_checks, 3)
+    result = launch(run_checks, 3, env={"TORCH_FR_BUFFER_SIZE": "100"})
     assert result.stdout.count("all checks passed") == 3, result.stdout
 
 

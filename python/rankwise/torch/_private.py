@@ -47,6 +47,7 @@ default_timeout_of = _find("torch.distributed.distributed_c10d", "_get_default_t
 timeout_of = _find("torch._C._distributed_c10d", "Backend.Options._timeout").fget
 _plugins = _find("torch.distributed", "Backend._plugins")
 _load_plugin = _find("torch.distributed", "Backend._ensure_backend_registered")
+unrecorded_backends = _find("torch.distributed.distributed_c10d", "_FR_SELF_RECORDING_BACKENDS")
 _CUSTOM = _find("torch.distributed", "ProcessGroup.BackendType.CUSTOM")
 _register_backend = _find("torch.distributed", "ProcessGroup._register_backend")
 _set_default_backend = _find("torch.distributed", "ProcessGroup._set_default_backend")

@@ -19,6 +19,9 @@ from rankwise.torch._buffers import flattened
 from rankwise.torch._channel import Channel
 from rankwise.torch._options import gpu_options, seconds_of
 
+_RECORDER_VARIABLES = ("TORCH_FR_BUFFER_SIZE", "TORCH_NCCL_TRACE_BUFFER_SIZE")
+_left_out: set[str] = set()
+
 
 def register() -> None:
     create = functools.partial(_create, BACKEND)
@@ -51,12 +54,24 @@ def _replaces() -> bool:
 
 def _create_or_leave(name: str, own: Callable[..., Any], options: Any, pg_options: object) -> Any:
     if not _replaces():
+        _leave_out_flight_recorder(name, False)
         return own(options, pg_options)
     backend = _create(name, options, pg_options if name == "nccl" else None)
     _private.mark_as_custom(options.process_group, backend)
     if _job.job().rank == 0:
         _say_once("rankwise: PyTorch's gloo and nccl groups run on Rankwise (torch = replace)\n")
     return backend
+
+
+def _leave_out_flight_recorder(name: str, leave_out: bool) -> None:
+    """It takes a traceback at every call, which nearly doubles a small one's time. Rankwise keeps a
+    record of its own, so it runs only for a program that asks for it."""
+    if leave_out and name not in _private.unrecorded_backends:
+        _private.unrecorded_backends.add(name)
+        _left_out.add(name)
+    elif not leave_out and name in _left_out:
+        _private.unrecorded_backends.discard(name)
+        _left_out.remove(name)
 
 
 @functools.cache
@@ -80,6 +95,7 @@ def _create(asked: str, options: Any, pg_options: object) -> Backend:
     if not _job.uses_cuda(job):
         # DDP then asks the backend for its buckets' memory. Beside a GPU, NCCL would be asked too.
         os.environ.setdefault("DDP_DISABLE_COMM_MEM", "0")
+    _leave_out_flight_recorder(asked, not any(map(os.environ.get, _RECORDER_VARIABLES)))
     ranks = list(options.global_ranks_in_group) or list(range(job.size))
     channel = Channel(job, ranks, timeout, gpu_options(pg_options) if on_gpu else None)
     return Backend(channel, asked)
