@@ -2,11 +2,11 @@
 
 import re
 import shlex
+from unittest import mock
 
 import pytest
 import torch
-from huggingface_hub import snapshot_download
-from huggingface_hub.constants import HF_HUB_CACHE
+from huggingface_hub import constants, snapshot_download
 from starting import shell
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -24,12 +24,18 @@ TEXT = "The keeper of the lighthouse counts seven gulls.\r\n" * 20
 
 @pytest.fixture(scope="module")
 def folder():
-    return snapshot_download(NAME, allow_patterns=FILES)
+    # The environment may give a timeout of weeks, which is more than the client's poll() takes.
+    with mock.patch.object(constants, "HF_HUB_ETAG_TIMEOUT", 300):
+        return snapshot_download(NAME, allow_patterns=FILES)
 
 
 def run(example, ranks, where, *arguments):
     script = f'rankwise run -n {ranks} -- "$PYTHON" "$ROOT/examples/pytorch/{example}" '
-    hub = {"HF_HUB_CACHE": HF_HUB_CACHE, "HF_HUB_DISABLE_TELEMETRY": 1, "HF_HUB_OFFLINE": 1}
+    hub = {
+        "HF_HUB_CACHE": constants.HF_HUB_CACHE,
+        "HF_HUB_DISABLE_TELEMETRY": 1,
+        "HF_HUB_OFFLINE": 1,
+    }
     return shell(script + shlex.join(map(str, arguments)), where, **hub)
 
 
