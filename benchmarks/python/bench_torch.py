@@ -205,7 +205,8 @@ def main() -> None:
 
     where = torch.cuda.get_device_name(device) if on_cuda else "the CPU"
     report(f"# PyTorch {torch.__version__}, {job.size} ranks on {where}, float32")
-    report(f"# {'work':<22}{'bytes':>10}{'rankwise, us':>14}{peer + ', us':>12}{'ratio':>8}{'none, us':>12}")
+    times = f"{'rankwise, us':>14}{peer + ', us':>12}{'ratio':>8}{'none, us':>12}"
+    report(f"# {'work':<22}{'bytes':>10}{times}")
     for name in options.works or works:
         make = caller if name in CALLS else trainer
         sizes = [0] if name == "barrier" else options.bytes if name in CALLS else options.widths
