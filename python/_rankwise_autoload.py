@@ -25,7 +25,7 @@ def prepare() -> None:
     # PyTorch calls load() only after the ranks have met. To meet under mpirun, which sets none of
     # its variables, they need the backend as soon as either of these two names it.
     setattr(dist.Backend, BACKEND.upper(), _NameThatLoads())
-    dist.register_rendezvous_handler(BACKEND, _meet)
+    dist.register_rendezvous_handler(BACKEND, _meet)  # type: ignore[no-untyped-call]
     if _is_asked_for():
         try:
             load()

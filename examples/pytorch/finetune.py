@@ -49,8 +49,11 @@ def parse() -> argparse.Namespace:
         parser.error(f"cannot read {options.text}: {error}")
     if options.length < 2:
         parser.error("--length must be 2 or more, since each token is predicted from earlier ones")
-    if options.output and options.output.exists() and not options.output.is_dir():
-        parser.error(f"--output must name a folder, but {options.output} is a file")
+    try:
+        if options.output:  # Now, and not only after the training.
+            options.output.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        parser.error(f"cannot make the folder {options.output}: {error.strerror}")
     return options
 
 
@@ -91,8 +94,13 @@ def main() -> None:
         device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
         torch.cuda.set_device(device)
 
-    tokenizer = AutoTokenizer.from_pretrained(options.model)
-    network: Any = AutoModelForCausalLM.from_pretrained(options.model, dtype=torch.float32)
+    try:
+        network: Any = AutoModelForCausalLM.from_pretrained(options.model, dtype=torch.float32)
+        tokenizer = AutoTokenizer.from_pretrained(options.model)
+    except (OSError, ValueError) as error:
+        raise SystemExit(f"cannot load the model {options.model}: {error}") from None
+    if not tokenizer("a")["input_ids"]:
+        raise SystemExit(f"{options.model} has no tokenizer's files")
     if options.length > (longest := network.config.max_position_embeddings):
         raise SystemExit(f"--length is {options.length}, but the model takes {longest} tokens")
     tokens = tokenizer(options.text, verbose=False)["input_ids"]

@@ -38,7 +38,7 @@ class Block:
         self.scale, self.activation = attention.scaling, hidden.act
 
         def own_heads(values: Tensor) -> Tensor:  # Of the queries, the keys and the values.
-            return values.unflatten(-1, (3, -1))[..., heads].flatten(-2)
+            return torch.unflatten(values, -1, (3, -1))[..., heads].flatten(-2)
 
         self.to_heads = own_heads(attention.c_attn.weight).T.contiguous()
         self.to_heads_bias = own_heads(attention.c_attn.bias)
@@ -106,13 +106,23 @@ def main() -> None:
     parser.add_argument("--tokens", type=int, default=100, help="how many to generate")
     parser.add_argument("--backend", default="rankwise", help="such as gloo, to compare")
     options = parser.parse_args()
-    config = AutoConfig.from_pretrained(options.model)
+    try:
+        config = AutoConfig.from_pretrained(options.model)
+        tokenizer = AutoTokenizer.from_pretrained(options.model)
+    except (OSError, ValueError) as error:
+        parser.error(f"cannot load the model {options.model}: {error}")
     if config.model_type != "gpt2":
         parser.error(f"{options.model} is a {config.model_type}, and this program splits a GPT-2")
-    tokenizer = AutoTokenizer.from_pretrained(options.model)
+    if not tokenizer("a")["input_ids"]:
+        parser.error(f"{options.model} has no tokenizer's files")
     prompt = tokenizer(options.prompt)["input_ids"] or [config.bos_token_id]
-    if not 1 <= options.tokens <= (room := config.n_positions - len(prompt)):
-        parser.error(f"the model has room for 1 to {room} more tokens, not {options.tokens}")
+    if options.tokens < 1:
+        parser.error(f"--tokens must be 1 or more, not {options.tokens}")
+    if len(prompt) + options.tokens > config.n_positions:
+        parser.error(
+            f"the prompt's {len(prompt)} tokens and {options.tokens} more exceed the model's "
+            f"{config.n_positions}"
+        )
 
     dist.init_process_group(options.backend)
     size = dist.get_world_size()

@@ -140,6 +140,7 @@ void Matcher::Tell(int peer, Note note) {
   NoteInFlight& entry = notes_->outgoing[++notes_sent_];
   entry.note = note;
   StartNote(entry, peer, /*sending=*/true);
+  entry.transfer.owner = notes_sent_;
 }
 
 // From now on, a receive for the peer's next note is always open.
@@ -154,8 +155,7 @@ void Matcher::StartNote(NoteInFlight& entry, int peer, bool sending) {
                     .sending = sending,
                     .data = reinterpret_cast<std::byte*>(&entry.note),
                     .bytes = sizeof(Note),
-                    .track = Track::kNotes,
-                    .owner = notes_sent_};
+                    .track = Track::kNotes};
   pipes_->Start(entry.transfer);
 }
 

@@ -118,7 +118,8 @@ bool Pipes::Advance(const GroupStatus& group, std::vector<const Transfer*>* fini
   return advanced;
 }
 
-// A peer has read the notes about a transfer before it finishes that transfer.
+// The track of notes is left out, since a receive for the next note is always open there. That is
+// safe, because a peer has read the notes about a transfer before it finishes that transfer.
 void Pipes::AwaitReaders(Waiter& waiter) {
   for (const Slot& slot : slots_) {
     if (slot.pipe && TrackOf(slot) != Track::kNotes)

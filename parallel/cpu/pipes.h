@@ -39,7 +39,8 @@ class Pipes {
   // After an error, gives up the transfers. Returns whether their buffers are free, and may be
   // asked again. It stops waiting for a world rank for which `is_gone` holds.
   bool Cancel(const std::function<bool(int)>& is_gone);
-  // The same for the track of notes, which that leaves out because the buffers are the Matcher's.
+  // The same for the track of notes. Cancel() does not wait for those, since their buffers are the
+  // Matcher's and not the program's.
   bool CancelNotes();
 
   // Waits until no peer reads this rank's memory.

@@ -211,9 +211,9 @@ void JobState::DestroyGroup(const Communicator& group, CallSite site) {
   Free(state, site);
   const GroupStatus& status = state->status();
   if (!status.failed()) return;
+  health().record().Clear(status.incident());
   // An error that the program has not seen would otherwise vanish with the group.
   if (status.incident().cut_short && !status.incident().thrown) status.ThrowFailure();
-  health().record().Clear(status.incident());
 }
 
 }  // namespace rankwise::internal

@@ -208,8 +208,8 @@ void TransferLane::ShowOneCall() {
     Advance();
     if (polled_.contains(*shown)) status().NotePoll();
     if (CallToShow() != shown || pending_.at(*shown).finished != finished) return true;
-    return std::exchange(matches, backend_->matches()) != backend_->matches() &&
-           NeedsOf(*shown) != needs;
+    const uint64_t earlier_matches = std::exchange(matches, backend_->matches());
+    return matches != earlier_matches && NeedsOf(*shown) != needs;
   };
   try {
     Waiter(status(), Backoff::Style::kSleep, kNoDemand)

@@ -1,13 +1,15 @@
 """Tells a sampler which of its batches a DataLoader has given to the training loop.
 
 A loader with workers takes batches long before the loop does, and never tells its sampler which of
-them were used. So the loaders' public __iter__ is wrapped, once a program makes a sampler. A loader
+them were used. So the loaders' public __iter__ is wrapped once a program makes a sampler, and
+so is torchdata's load_state_dict. A loader
 with any other sampler works exactly as before.
 """
 
 import functools
 import sys
-from collections.abc import Callable, Iterator
+import weakref
+from collections.abc import Callable
 from typing import Any, Protocol, Self
 
 _LOADERS = {"torch.utils.data": "DataLoader", "torchdata.stateful_dataloader": "StatefulDataLoader"}
@@ -21,26 +23,32 @@ class Follower(Protocol):
 
     def note_received(self) -> None: ...
     def note_end(self) -> None: ...
+    def note_dropped(self) -> None: ...
 
 
-# Given a loader and the function that starts it, returns the iterator for the loop.
-Start = Callable[[Any, Callable[[Any], Iterator[Any]]], Iterator[Any]]
+# A loader with persistent workers uses one iterator for pass after pass, also under a running loop.
+_followers: weakref.WeakKeyDictionary[Any, Follower] = weakref.WeakKeyDictionary()
+
+Method = Callable[..., Any]
 
 
-def wrap_those_loaded(start: Start) -> None:
+def wrap_those_loaded(**wrappers: Method) -> None:
+    """Each wrapper takes the place of the method of its name, and gets that method first."""
     for module, name in _LOADERS.items():
         loader_class = getattr(sys.modules.get(module), name, None)
-        if loader_class is not None and loader_class not in _wrapped:
-            _wrapped.add(loader_class)
-            loader_class.__iter__ = _through(start, loader_class.__iter__)
+        if loader_class is None or loader_class in _wrapped:
+            continue
+        _wrapped.add(loader_class)
+        for method in wrappers.keys() & vars(loader_class).keys():
+            setattr(loader_class, method, _through(wrappers[method], getattr(loader_class, method)))
 
 
-def _through(start: Start, own: Callable[[Any], Iterator[Any]]) -> Callable[[Any], Iterator[Any]]:
+def _through(wrapper: Method, own: Method) -> Method:
     @functools.wraps(own)
-    def __iter__(loader: Any) -> Iterator[Any]:
-        return start(loader, own)
+    def method(loader: Any, *arguments: Any, **named: Any) -> Any:
+        return wrapper(own, loader, *arguments, **named)
 
-    return __iter__
+    return method
 
 
 def why_uncountable(loader: Any) -> str | None:
@@ -57,7 +65,14 @@ class CountedBatches:
 
     def __init__(self, batches: Any, follower: Follower) -> None:
         self._batches = batches
-        self._follower = follower
+        self._first_follower = _followers[batches] = follower
+
+    @property
+    def _follower(self) -> Follower:
+        return _followers[self._batches]
+
+    def __del__(self) -> None:
+        self._first_follower.note_dropped()
 
     def __iter__(self) -> Self:
         return self

@@ -21,6 +21,7 @@ std::atomic<uint64_t> arrived = 0;
 std::atomic<uint64_t> admitted = 0;
 
 void AwaitRunningCallbacks() {
+  if (running_callbacks == 0) return;  // Reading the context would throw if a variable is bad.
   const auto warn_at = std::chrono::steady_clock::now() + GetContext().warn_after;
   for (bool warned = false; running_callbacks > 0;) {
     {

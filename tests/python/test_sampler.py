@@ -1,8 +1,9 @@
 """The sampler, on its own and in a DataLoader."""
 
+import copy
 import itertools
 import json
-import pickle
+import multiprocessing
 
 import numpy as np
 import pytest
@@ -104,13 +105,41 @@ def test_each_step_is_trained_once_wherever_the_checkpoint_falls(world, kind, op
             checkpoints.append((epoch, holder.state_dict(), list(trained)))
         checkpoints.append((epoch + 1, holder.state_dict(), list(trained)))
 
-    for first_epoch, state, trained in checkpoints:
+    for (saved_epoch, state, earlier), asks_sampler in itertools.product(
+        checkpoints, [False, True]
+    ):
         sampler, loader, holder = start()
         holder.load_state_dict(state)
-        for epoch in range(first_epoch, 3):
+        trained = list(earlier)
+        for epoch in range(sampler.epoch if asks_sampler else saved_epoch, 3):
             sampler.set_epoch(epoch)
             trained += [batch.tolist() for batch in loader]
         assert trained == [batch for epoch in epochs_of(world, 3, 10) for batch in epoch]
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("meddle", ["look", "set_epoch"])
+def test_a_running_loop_keeps_its_place(world, workers, meddle):
+    model = DistributedSampler(world, 10, 4, seed=5)
+    sampler = DistributedSampler(world, 10, 4, seed=5)
+    loader = loader_of("plain", sampler, 10, num_workers=workers)
+    for _ in range(2):
+        batches = iter(loader)
+        sampler.set_epoch(model.epoch)
+        for batch in batches:
+            expected = model.next_batch()
+            next(iter(loader)) if meddle == "look" else sampler.set_epoch(sampler.epoch)
+            assert batch.tolist() == expected.indices.numpy().tolist()
+            assert sampler.last_batch.global_size == expected.global_size
+            assert sampler.state_dict() == model.state_dict()
+    assert sampler.epoch == 2
+
+
+def test_a_pass_begins_at_its_first_batch(world):
+    sampler = DistributedSampler(world, 30, 4, seed=5)
+    batches = iter(loader_of("plain", sampler))
+    sampler.load_state_dict(sampler.state_dict() | {"position": 8})
+    assert [batch.tolist() for batch in batches] == epochs_of(world, 1)[0][2:]
 
 
 def test_a_loaded_state_says_where_a_pass_starts_until_one_ends(world):
@@ -142,7 +171,11 @@ def test_a_place_that_cannot_be_known_is_refused(world, kind, options, reason):
 
 def test_an_unknown_loader_that_sends_batches_ahead_is_noticed(world):
     sampler = DistributedSampler(world, 30, 4, shuffle=False)
-    assert pickle.loads(pickle.dumps(next(iter(sampler)))) == [0, 1, 2, 3]
+    share = next(iter(sampler))
+    assert copy.deepcopy(share) == [0, 1, 2, 3] and sampler.last_batch.step == 0
+    queue = multiprocessing.Queue()
+    queue.put(share)
+    assert queue.get() == [0, 1, 2, 3]
     with pytest.raises(RuntimeError, match="has read ahead"):
         sampler.state_dict()
 
@@ -177,12 +210,16 @@ def test_a_loader_that_would_batch_the_batches_is_refused(world):
 
 
 def train_with_workers():
+    from accelerate.data_loader import prepare_data_loader
     from torch.utils.data import DataLoader
 
     with rankwise.Job() as job:
         with pytest.raises(ValueError, match="a batch of 1 leaves some of the 2 ranks no item"):
             next(iter(DataLoader(range(7), batch_sampler=DistributedSampler(job.world, 7, 6))))
         sampler = DistributedSampler(job.world, 40, 6)
+        loader = DataLoader(range(40), batch_sampler=sampler)
+        with pytest.raises(ValueError, match="leave this loader out of prepare"):
+            list(prepare_data_loader(loader, num_processes=2, process_index=job.rank))
         seen = np.zeros(40, int)
         for step, batch in enumerate(DataLoader(range(40), batch_sampler=sampler, num_workers=1)):
             own = np.bincount(batch, minlength=40)

@@ -37,16 +37,17 @@ def use_each_name():
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     device = torch.device("cuda", 1 - int(os.environ["RANK"]))  # Not the job's own choice.
     for name, role, on_cpu in [
-        ("nccl", "replace", "rankwise"),
+        ("nccl", "replace", None),
         ("cpu:gloo,cuda:nccl", "replace", "rankwise"),
         ("cpu:gloo,cuda:rankwise", "off", "gloo"),
     ]:
         rankwise.context.set_context(torch=role)
         dist.init_process_group(name, device_id=device)
         assert rankwise.torch.device() == device
-        assert dist.get_backend_impl(device=torch.device("cpu")).name() == on_cpu
+        assert not on_cpu or dist.get_backend_impl(device=torch.device("cpu")).name() == on_cpu
         assert dist.get_backend_impl(device=device).name() == "rankwise"
         assert test_torch_training.train_ddp(device).abs().max() > 0
+        assert test_torch_training.train_fsdp2_with_replicas(device).abs().max() > 0  # It splits.
         x = torch.ones(1)
         dist.all_reduce(x, group=dist.new_group(backend="gloo"))
         assert x.item() == 2

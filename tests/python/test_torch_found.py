@@ -19,6 +19,9 @@ for number, name in enumerate(sys.argv[1:]):
     x = torch.ones(1)
     dist.all_reduce(x)
     torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1))(x).backward()
+    if "SPLIT" in os.environ:
+        half = dist.split_group(split_ranks=[[0], [1]])
+        torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1), process_group=half)
     backends = [dist.get_backend_impl(device=torch.device(kind)).name() for kind in ("cpu", "cuda")[: 1 + (":" in name)]]
     print(f"[{name}] sum {x.item():g} on {backends}\\n", end="")
     dist.destroy_process_group()
@@ -47,7 +50,7 @@ def test_a_mixed_name_loads_the_backend_and_gloo_stays_gloo(tmp_path):
 
 def test_the_variable_replaces_gloo_and_nccl_and_says_so_once(tmp_path):
     names = ["gloo", "", "cpu:gloo,cuda:nccl"]
-    output = run(tmp_path, "rankwise run -n 2 --", *names, RANKWISE_TORCH=" Replace ")
+    output = run(tmp_path, "rankwise run -n 2 --", *names, RANKWISE_TORCH=" Replace ", SPLIT=1)
     assert output.count("sum 2 on ['rankwise']") == 4 and output.count(SAID) == 1, output
     assert output.count("sum 2 on ['rankwise', 'rankwise']") == 2, output
 
@@ -56,7 +59,9 @@ def test_a_bad_value_is_named_when_a_group_is_made(tmp_path):
     command = f"RANKWISE_TORCH=replce {python(tmp_path, PROGRAM)} gloo"
     output = shell(command, tmp_path, status=1)
     assert "loaded early" in output, output
-    assert 'RANKWISE_TORCH must be off or replace, not "replce"' in output
+    assert (
+        'RANKWISE_TORCH must be off or replace, not "replce"' in output and "atexit" not in output
+    )
 
 
 def test_a_package_that_cannot_load_is_no_silent_gloo(tmp_path):

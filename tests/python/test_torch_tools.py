@@ -91,9 +91,20 @@ def check_one_tensor_twice_in_a_list(group, rank, size):
         assert (x == size).all()
         dist.gather(torch.full((count,), rank + 2.0), [x] * size if rank == 0 else None, 0, group)
         assert (x == size + (rank == 0)).all()
+    whole = torch.zeros(20_000)
+    parts = [whole[::2], torch.zeros(10_000), whole[:10_000]]
+    dist.all_gather(parts, torch.full((10_000,), rank + 1.0), group)
+    assert (whole[:10_000] == size).all()
     x = torch.ones(4)
     group.allreduce_coalesced([x, x]).wait()
     assert (x == size).all()
+
+
+def check_ddp_with_complex_parameters(group, rank, size):
+    model = torch.nn.Linear(4, 4, dtype=torch.cfloat)
+    ddp = torch.nn.parallel.DistributedDataParallel(model, process_group=group)
+    ddp(torch.full((4,), rank * (1 + 2j))).real.sum().backward()
+    torch.testing.assert_close(model.weight.grad, torch.full((4, 4), (1 - 2j) * (size - 1) / 2))
 
 
 def check_the_profiler(group, rank, size):
@@ -159,6 +170,22 @@ def try_aborting_a_subgroup_frees_its_waiter_and_spares_the_rest(rank, size):
         with pytest.raises(rankwise.PeerError, match="rank 0 on .* has aborted"):
             dist.barrier(group)
         dist.destroy_process_group(group)
+
+
+def try_destroying_an_aborted_group_with_open_calls_spares_the_job(rank, size):
+    group = dist.new_group([0, 1])
+    if rank == 1:
+        dist.irecv(torch.ones(1), 0, group)
+        work = dist.all_reduce(torch.ones(1), group=group, async_op=True)
+    dist.barrier()
+    if rank == 0:
+        dist.distributed_c10d._abort_process_group(group)
+    elif rank == 1:
+        with pytest.raises(rankwise.PeerError, match="has aborted"):
+            work.wait()
+        with pytest.raises(rankwise.PeerError, match="has aborted"):  # For the receive.
+            dist.destroy_process_group(group)
+    dist.barrier()
 
 
 def try_ddps_buckets_are_in_shared_memory(rank, size):

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
+from torch.utils.dlpack import from_dlpack
 
 import rankwise
 from _rankwise_autoload import BACKEND
@@ -80,6 +81,7 @@ class Backend(_private.Backend):  # type: ignore[misc]
         self._asked = asked
         self._open = _OpenPlans()
         self._collectives = 0
+        self.after_registration: list[Callable[[], None]] = []
 
     def _profiled(
         self, title: str, inputs: Any, call: Callable[..., Work | None], *arguments: Any
@@ -248,7 +250,9 @@ class Backend(_private.Backend):  # type: ignore[misc]
     def allocate_tensor(self, size: int, *, dtype: torch.dtype, device: torch.device) -> Tensor:
         """In the host's shared memory, where the other ranks reduce it with no copy."""
         memory = self._channel.group.new_tensor(size * dtype.itemsize, "uint8", location="cpu")
-        storage = torch.from_dlpack(memory).untyped_storage()
+        if dtype.is_complex:  # DDP takes such a bucket for one that is viewed as real already.
+            dtype = dtype.to_real()
+        storage = from_dlpack(memory).untyped_storage()
         buckets.add(storage)
         return torch.empty(0, dtype=dtype, device=device).set_(storage)
 
@@ -287,6 +291,12 @@ class Backend(_private.Backend):  # type: ignore[misc]
 
     def getBackendName(self) -> str:
         return BACKEND
+
+    def _set_group_uid(self, name: str) -> None:
+        """PyTorch calls this once it has registered the backend for each of the group's devices."""
+        super()._set_group_uid(name)
+        while self.after_registration:
+            self.after_registration.pop()()
 
     def _get_sequence_number_for_group(self) -> int:
         return self._collectives

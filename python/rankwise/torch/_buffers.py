@@ -1,6 +1,6 @@
 """PyTorch's tensors and operators, as Rankwise's calls take them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor
@@ -58,6 +58,10 @@ def extent(tensor: Tensor) -> range:
         return range(start, start + tensor.nbytes)
     last = sum((n - 1) * step for n, step in zip(tensor.shape, tensor.stride(), strict=True))
     return range(start, start + (last + 1) * tensor.element_size())
+
+
+def overlaps(own: range, others: Iterable[range]) -> bool:
+    return any(own.start < other.stop and other.start < own.stop for other in others)
 
 
 def native(tensor: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """Runs plans on the Rankwise groups that stand behind one process group."""
 
 import collections
+import contextlib
 import functools
 import zlib
 from datetime import timedelta
@@ -212,9 +213,8 @@ class Channel:
             return
         self._closed = True
         self._futures.await_all()
-        try:
+        with contextlib.ExitStack() as steps:  # Each is taken, last first, even if another raises.
+            steps.callback(self._sides.close)
+            for group in reversed(self._groups):
+                steps.callback(self.job.destroy_group, group)
             self.catch_up(wait=True)
-        finally:
-            for group in self._groups:
-                self.job.destroy_group(group)
-            self._sides.close()

@@ -9,7 +9,16 @@ from torch.distributed import ReduceOp
 
 import rankwise
 from rankwise import Call
-from rankwise.torch._buffers import copy, dense, extent, is_direct, native, operator, split_rows
+from rankwise.torch._buffers import (
+    copy,
+    dense,
+    extent,
+    is_direct,
+    native,
+    operator,
+    overlaps,
+    split_rows,
+)
 
 # On the CPU, a list of parts this large is faster moved part by part than packed into one buffer.
 _UNPACKED_FROM_BYTES = 16 << 10
@@ -24,6 +33,7 @@ class Plan:
     __slots__ = (
         "_await_writers",
         "_extents",
+        "_staged",
         "after",
         "calls",
         "rank",
@@ -45,7 +55,8 @@ class Plan:
         self.after: list[Callable[[], object]] = []  # Once the calls are complete.
         self.results: list[Tensor] = []  # The outputs, or the input on a rank that has none.
         self.written: list[Tensor] = []
-        self._extents: list[tuple[int, int]] = []  # Of the outputs that need no copy, in order.
+        self._extents: list[range] = []  # Of the outputs that need no copy, in order.
+        self._staged = range(0)  # It covers all the other outputs.
         self.route: list[tuple[int, bool]] = []  # For each transfer, its peer and whether it sends.
 
     def all_reduce(self, tensor: Tensor, op: ReduceOp) -> None:
@@ -186,6 +197,9 @@ class Plan:
         if direct:
             return native(tensor)
         tensor = _writable(tensor)
+        own = extent(tensor)
+        others = self._staged or own
+        self._staged = range(min(own.start, others.start), max(own.stop, others.stop))
         staged = tensor.new_empty(tensor.shape)
         if keep:
             copy([tensor], [staged])
@@ -196,12 +210,11 @@ class Plan:
         """A batch's outputs must not overlap. Where a list has one tensor twice, the later place is
         therefore written by a copy afterwards, and so the last wins, as on Gloo."""
         own = extent(tensor)
-        index = bisect.bisect(self._extents, (own.start, own.stop))
-        neighbours = self._extents[max(index - 1, 0) : index + 1]
-        if any(own.start < stop and start < own.stop for start, stop in neighbours):
+        index = bisect.bisect(self._extents, own.start, key=lambda other: other.start)
+        if overlaps(own, [*self._extents[max(index - 1, 0) : index + 1], self._staged]):
             return False
         if own:
-            self._extents.insert(index, (own.start, own.stop))
+            self._extents.insert(index, own)
         return True
 
     def _will_write(self, tensor: Tensor, reads_now: bool = False) -> None:

@@ -68,7 +68,8 @@ set_stream_identity = _find_for_cuda("_cuda_setStream")
 
 _operators = _find("torch._C", "_dispatch_get_all_op_names")
 _NEGATED = _find("torch._C", "DispatchKey.Negative")
-_library = torch.library.Library("c10d", "IMPL")  # What it registers lasts as long as it does.
+# What a library registers lasts as long as it does.
+_library = _find("torch.library", "Library")("c10d", "IMPL")
 
 _skip = _find("torch._C", "_dynamo.eval_frame._FrameAction.SKIP")
 _Strategy = _find("torch._C", "_dynamo.eval_frame._FrameExecStrategy")
@@ -107,10 +108,10 @@ def pass_on_negated_views(takes_them: Callable[[Sequence[Any]], bool]) -> None:
             )
 
 
-def mark_as_custom(group: Any, backend: Any) -> None:
+def mark_as_custom(group: Any, device: torch.device, backend: Any) -> None:
     """For a group that was asked for as gloo or nccl. PyTorch's C++ takes the backend of such a
     group for its own class, unchecked, and would crash."""
-    _register_backend(group, torch.device("cpu"), _CUSTOM, backend)
+    _register_backend(group, device, _CUSTOM, backend)
     _set_default_backend(group, _CUSTOM)
 
 

@@ -57,7 +57,10 @@ def _create_or_leave(name: str, own: Callable[..., Any], options: Any, pg_option
         _leave_out_flight_recorder(name, False)
         return own(options, pg_options)
     backend = _create(name, options, pg_options if name == "nccl" else None)
-    _private.mark_as_custom(options.process_group, backend)
+    device = torch.device("cuda" if name == "nccl" else "cpu")
+    mark = functools.partial(_private.mark_as_custom, options.process_group, device, backend)
+    mark()
+    backend.after_registration.append(mark)  # PyTorch is about to undo the half that splits need.
     if _job.job().rank == 0:
         _say_once("rankwise: PyTorch's gloo and nccl groups run on Rankwise (torch = replace)\n")
     return backend

@@ -6,14 +6,13 @@ after it, and must not be while an earlier call has yet to write it.
 
 import collections
 import threading
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from torch import Tensor
 
 import rankwise
 from rankwise.torch import _private
-from rankwise.torch._buffers import extent, is_direct
+from rankwise.torch._buffers import extent, is_direct, overlaps
 from rankwise.torch._side_streams import forget_ended_copies, pending
 from rankwise.torch._work import CpuWork
 
@@ -22,10 +21,6 @@ class _Call(NamedTuple):
     started: rankwise.Work
     written: list[range]
     copying: CpuWork | None  # If waiting for it copies out a result.
-
-
-def _overlaps(own: range, others: Iterable[range]) -> bool:
-    return any(own.start < other.stop and other.start < own.stop for other in others)
 
 
 class RunningCalls:
@@ -49,14 +44,14 @@ class RunningCalls:
         own = extent(tensor)
         if tensor.is_cuda:  # These waits only order the current stream.
             for copies in list(pending):
-                if _overlaps(own, map(extent, copies.written)):
+                if overlaps(own, map(extent, copies.written)):
                     copies.wait()
             if reads_now:
                 stream = _private.current_raw_stream(tensor.get_device())
                 self._group._follow_writers(own.start, len(own), stream)
             return
         for call in self.on_cpu.copy():
-            if (reads_now or call.copying) and _overlaps(own, call.written):
+            if (reads_now or call.copying) and overlaps(own, call.written):
                 (call.copying or call.started).wait()
 
     def retire(self, wait: bool) -> None:

@@ -98,7 +98,10 @@ class CpuWork(Work):
 
     def end_with_call(self, profiled: ProfiledRange) -> None:
         self._profiled = profiled
-        self._work.on_end(profiled.end)
+        # A callback would have a transfer that is meant to stay open reported as overdue. So a
+        # transfer's range ends when the program finds it complete.
+        if self._futures:
+            self._work.on_end(profiled.end)
 
     def _finish(self) -> None:
         self._work.wait()
