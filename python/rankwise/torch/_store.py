@@ -77,7 +77,7 @@ def _refuse() -> dist.Store:
 def _forwarded(name: str) -> Any:
     def method(self: "LateStore", *arguments: Any) -> Any:
         store = self.settle(self._make_at_first_use)
-        store.set_timeout(self.timeout)
+        store.set_timeout(self.timeout)  # type: ignore[attr-defined]
         return getattr(store, name)(*arguments)
 
     return method
