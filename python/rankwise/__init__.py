@@ -5,6 +5,7 @@ with rankwise.Job() as job:
 """
 
 import concurrent
+import contextlib
 import os
 import threading
 
@@ -61,4 +62,5 @@ __all__ = [
 
 skip_frames_in(os.path.dirname(__file__))
 skip_frames_in(os.path.dirname(concurrent.__file__))
+skip_frames_in(contextlib.__file__)
 skip_frames_in(threading.__file__)

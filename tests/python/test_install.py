@@ -83,7 +83,7 @@ def from_wheel(scratch, wheel):
 
 def test_the_wheel_is_typed_and_bundles_nothing(wheel):
     names = [name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name]
-    assert all(name.startswith("rankwise/") for name in names)
+    assert [name for name in names if not name.startswith("rankwise/")] == ["_rankwise_autoload.py"]
     assert {"rankwise/py.typed", "rankwise/_core.pyi", "rankwise/torch/__init__.py"} <= set(names)
     assert {Path(name).name.split(".")[0] for name in names if ".so" in name} == {
         "_core",

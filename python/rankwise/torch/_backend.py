@@ -81,6 +81,7 @@ class Backend(_private.Backend):  # type: ignore[misc]
         self._asked = asked
         self._open = _OpenPlans()
         self._collectives = 0
+        self._stayed_out_of: str | None = None
         self.after_registration: list[Callable[[], None]] = []
 
     def _profiled(
@@ -260,7 +261,12 @@ class Backend(_private.Backend):  # type: ignore[misc]
         parent = self._channel
         gpu = gpu_options(options) if parent.device.type != "cpu" else None
         if self.rank() not in ranks:
-            parent.stay_out_of_split()
+            # A rank that gets no backend is asked again for the group's other device.
+            if self._stayed_out_of == options.group_name:
+                self._stayed_out_of = None
+            else:
+                self._stayed_out_of = options.group_name
+                parent.stay_out_of_split()
             return None
         if not all(0 <= rank < self.size() for rank in ranks):
             raise rankwise.ValueError(f"rankwise: a group of {self.size()} has no ranks {ranks}")

@@ -31,12 +31,14 @@ def register() -> None:
     _private.pass_on_negated_views(_is_for_rankwise)
 
 
-def _backend_of(group: dist.ProcessGroup) -> Backend | None:
-    for device in ("cpu", "cuda"):
+def _backends_of(group: dist.ProcessGroup) -> dict[torch.device, Backend]:
+    """Rankwise's, by the devices for which they are registered."""
+    found = {}
+    for device in map(torch.device, ("cpu", "cuda")):
         with contextlib.suppress(RuntimeError):  # It has no backend for that device.
-            if isinstance(backend := group.get_backend(torch.device(device)), Backend):
-                return backend
-    return None
+            if isinstance(backend := group.get_backend(device), Backend):
+                found[device] = backend
+    return found
 
 
 def _is_for_rankwise(arguments: Sequence[Any]) -> bool:
@@ -57,10 +59,14 @@ def _create_or_leave(name: str, own: Callable[..., Any], options: Any, pg_option
         _leave_out_flight_recorder(name, False)
         return own(options, pg_options)
     backend = _create(name, options, pg_options if name == "nccl" else None)
-    device = torch.device("cuda" if name == "nccl" else "cpu")
-    mark = functools.partial(_private.mark_as_custom, options.process_group, device, backend)
-    mark()
-    backend.after_registration.append(mark)  # PyTorch is about to undo the half that splits need.
+    group = options.process_group
+    _private.mark_as_custom(group, torch.device("cuda" if name == "nccl" else "cpu"), backend)
+
+    def mark_every_device() -> None:  # PyTorch registers them anew, and a split goes by that.
+        for device in _backends_of(group):
+            _private.mark_as_custom(group, device, backend)
+
+    backend.after_registration.append(mark_every_device)
     if _job.job().rank == 0:
         _say_once("rankwise: PyTorch's gloo and nccl groups run on Rankwise (torch = replace)\n")
     return backend
@@ -85,7 +91,8 @@ def _say_once(line: str) -> None:
 def _create(asked: str, options: Any, pg_options: object) -> Backend:
     """PyTorch calls this on the members of each new group, with the name that it was `asked` for."""
     group = options.process_group
-    if made := _backend_of(group):  # One with two names, as "cpu:gloo,cuda:nccl", comes twice.
+    # A group with two names, as "cpu:gloo,cuda:nccl", comes here twice.
+    if made := next(iter(_backends_of(group).values()), None):
         return made
 
     # A group is named after its GPU's backend, if it has one. A script that wants only Gloo has no
