@@ -200,7 +200,7 @@ void TransferLane::ShowOneCall() {
                      call.deadline ? *call.deadline - RunningTime() : first.timeout);
   const size_t finished = call.finished;
   uint64_t matches = backend_->matches();
-  const std::vector<Need> needs = NeedsOf(*shown);
+  std::vector<Need> needs = NeedsOf(*shown);
   lock.unlock();
 
   const auto has_changed = [&] {
