@@ -1,9 +1,8 @@
 """Tells a sampler which of its batches a DataLoader has given to the training loop.
 
 A loader with workers takes batches long before the loop does, and never tells its sampler which of
-them were used. So the loaders' public __iter__ is wrapped once a program makes a sampler, and
-so is torchdata's load_state_dict. A loader
-with any other sampler works exactly as before.
+them were used. So once a program makes a sampler, the loaders' public __iter__ is wrapped, and so is
+torchdata's load_state_dict. A loader with any other sampler works exactly as before.
 """
 
 import functools

@@ -36,7 +36,7 @@ class DistributedSampler:
         self._ranks, self._batch_size, self._drop_last = group.size, global_batch_size, drop_last
         # The pass that has last begun or delivered a batch, until the program moves the sampler.
         self._pass: Pass | None = None
-        self._newest_pass: Pass | None = None
+        self._newest_pass: Pass | None = None  # The last that was made, which may not have begun.
         self._moves = 0  # How often the program has said where the next pass starts.
         self._last_batch: _core.SampleBatch | None = None
         # A state that was saved in an epoch's last step is the start of the next. A program that
@@ -77,13 +77,9 @@ class DistributedSampler:
     def set_epoch(self, epoch: int) -> None:
         """Has the next pass start `epoch`, unless a loaded state lies within or just after that."""
         self._chosen_epoch = epoch
-        if (
-            self._pass
-            and self._pass.epoch == epoch
-            and self._pass.counts
-            and not self._pass.is_over
-        ):
-            return
+        current = self._pass
+        if current and current.epoch == epoch and current.may_turn_epoch and not current.is_over:
+            return  # A loop is in the middle of that epoch, and keeps its place.
         self._leave_pass()
         self._moves += 1
         self._is_in_spent_epoch = epoch == self._spent_epoch
@@ -117,7 +113,7 @@ class DistributedSampler:
         if self._pass is None:
             return
         self._last_batch = self._pass.last_batch
-        if self._pass.is_over and self._pass.counts:
+        if self._pass.has_turned_epoch:
             self._start, self._is_in_spent_epoch = self._pass.place.copy(), False
             if not self._pass.is_empty:
                 self._spent_epoch = None
@@ -154,23 +150,28 @@ def _load_loader(load: Callable[[Any, Any], None], loader: Any, state_dict: Any)
         parts += [value for value in part.values() if isinstance(value, Mapping)]
 
 
-def _start_loader(start: Callable[[Any], Iterator[Any]], loader: Any) -> Iterator[Any]:
-    sampler = _sampler_of(loader)
-    within = getattr(sampler, "batch_sampler", None)
+def _refuse_wrapped_sampler(loader: Any) -> None:
+    """Accelerate's sampler and PyTorch's BatchSampler each hold the one that the program gave."""
+    outer = _sampler_of(loader)
+    shared_out = getattr(outer, "batch_sampler", None)
     if (
-        isinstance(within, DistributedSampler)
-        and min(within._ranks, getattr(sampler, "num_processes", 1)) > 1
+        isinstance(shared_out, DistributedSampler)
+        and min(shared_out._ranks, getattr(outer, "num_processes", 1)) > 1
     ):
         raise _errors.ValueError(
             "rankwise: the sampler gives each rank its share already, and Accelerate would share "
             "that out again; leave this loader out of prepare()"
         )
-    if isinstance(getattr(sampler, "sampler", None), DistributedSampler) and loader.batch_size:
+    if isinstance(getattr(outer, "sampler", None), DistributedSampler) and loader.batch_size:
         raise _errors.ValueError(
             "rankwise: the sampler makes whole batches, so give it to a DataLoader as "
             "batch_sampler, with no batch_size"
         )
-    batches = start(loader)
+
+
+def _start_loader(start: Callable[[Any], Iterator[Any]], loader: Any) -> Iterator[Any]:
+    _refuse_wrapped_sampler(loader)
+    sampler, batches = _sampler_of(loader), start(loader)
     if not isinstance(sampler, DistributedSampler) or sampler._newest_pass is None:
         return batches
     sampler._newest_pass.follow_loader(loader)

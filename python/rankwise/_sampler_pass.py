@@ -44,7 +44,7 @@ class Pass:
         self._is_followed = self._loader_is_asking = False
         self._has_workers = True  # Until a loader says otherwise.
         self._why_uncountable: str | None = None
-        self._interrupted: Pass | None = None
+        self._interrupted: Pass | None = None  # The sampler's pass when this one began.
 
     def _begin(self) -> None:
         if self._has_begun:
@@ -53,7 +53,7 @@ class Pass:
         sampler = self._sampler
         self._interrupted = sampler._pass
         if self._interrupted:
-            self._interrupted._interrupted = None
+            self._interrupted._interrupted = None  # Or each pass would keep all earlier ones.
         sampler._leave_pass()
         sampler._pass, self._moves = self, sampler._moves
         self._start_at(sampler._start, sampler._is_in_spent_epoch)
@@ -70,18 +70,23 @@ class Pass:
         return self._received if self._is_followed else self._handed_out
 
     @property
-    def counts(self) -> bool:
-        """Whether its end turns the epoch. It does not if the program has since chosen another."""
+    def may_turn_epoch(self) -> bool:
+        """False if the program has said where the next pass starts since this one began."""
         return self._moves == self._sampler._moves
 
     @property
     def is_over(self) -> bool:
         """A loop may stop after the last batch without asking for more. A look at the first batch
         ends no pass, though, even if that is its only one."""
-        if self._is_loaded and not self._is_followed:  # The loader has read ahead, and dropped it.
+        # torchdata reads ahead in a pass that it has loaded, even if it then starts another.
+        if self._is_loaded and not self._is_followed:
             return False
         batches_done = self._batches_received if self._is_followed else self.requests
         return self._has_ended or (self.place.epoch != self.epoch and batches_done > 1)
+
+    @property
+    def has_turned_epoch(self) -> bool:
+        return self.is_over and self.may_turn_epoch
 
     @property
     def _has_handed_out_all(self) -> bool:

@@ -81,8 +81,8 @@ class Backend(_private.Backend):  # type: ignore[misc]
         self._asked = asked
         self._open = _OpenPlans()
         self._collectives = 0
-        self._stayed_out_of: str | None = None
-        self.after_registration: list[Callable[[], None]] = []
+        self._stayed_out_of: str | None = None  # The group's name, if a split has just left us out.
+        self.after_registration: list[Callable[[], None]] = []  # See _set_group_uid().
 
     def _profiled(
         self, title: str, inputs: Any, call: Callable[..., Work | None], *arguments: Any

@@ -213,7 +213,8 @@ class Channel:
             return
         self._closed = True
         self._futures.await_all()
-        with contextlib.ExitStack() as steps:  # Each is taken, last first, even if another raises.
+        # An ExitStack runs its callbacks from the last to the first, and all of them if one raises.
+        with contextlib.ExitStack() as steps:
             steps.callback(self._sides.close)
             for group in reversed(self._groups):
                 steps.callback(self.job.destroy_group, group)

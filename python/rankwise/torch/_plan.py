@@ -33,7 +33,7 @@ class Plan:
     __slots__ = (
         "_await_writers",
         "_extents",
-        "_staged",
+        "_staged_span",
         "after",
         "calls",
         "rank",
@@ -56,7 +56,7 @@ class Plan:
         self.results: list[Tensor] = []  # The outputs, or the input on a rank that has none.
         self.written: list[Tensor] = []
         self._extents: list[range] = []  # Of the outputs that need no copy, in order.
-        self._staged = range(0)  # It covers all the other outputs.
+        self._staged_span = range(0)  # One extent around all outputs that are copied afterwards.
         self.route: list[tuple[int, bool]] = []  # For each transfer, its peer and whether it sends.
 
     def all_reduce(self, tensor: Tensor, op: ReduceOp) -> None:
@@ -198,8 +198,8 @@ class Plan:
             return native(tensor)
         tensor = _writable(tensor)
         own = extent(tensor)
-        others = self._staged or own
-        self._staged = range(min(own.start, others.start), max(own.stop, others.stop))
+        others = self._staged_span or own
+        self._staged_span = range(min(own.start, others.start), max(own.stop, others.stop))
         staged = tensor.new_empty(tensor.shape)
         if keep:
             copy([tensor], [staged])
@@ -211,7 +211,7 @@ class Plan:
         therefore written by a copy afterwards, and so the last wins, as on Gloo."""
         own = extent(tensor)
         index = bisect.bisect(self._extents, own.start, key=lambda other: other.start)
-        if overlaps(own, [*self._extents[max(index - 1, 0) : index + 1], self._staged]):
+        if overlaps(own, [*self._extents[max(index - 1, 0) : index + 1], self._staged_span]):
             return False
         if own:
             self._extents.insert(index, own)
